@@ -1,0 +1,82 @@
+// What the binding files share: Python's buffers in, Python's strings out.
+#pragma once
+
+#include "cursor.hpp"
+
+#include <nanobind/nanobind.h>
+
+#include <deque>
+#include <unordered_map>
+
+namespace stackpeek::bindings {
+
+namespace nb = nanobind;
+
+// Keeps buffers alive and in place for as long as the core reads them.
+class Buffers {
+  public:
+    Buffers() = default;
+    Buffers(const Buffers&) = delete;
+    Buffers& operator=(const Buffers&) = delete;
+
+    ~Buffers() {
+        for (Py_buffer& view : views_) {
+            PyBuffer_Release(&view);
+        }
+    }
+
+    Bytes hold(nb::handle object) {
+        Py_buffer& view = views_.emplace_back();
+        if (PyObject_GetBuffer(object.ptr(), &view, PyBUF_SIMPLE) != 0) {
+            views_.pop_back();
+            throw nb::python_error();
+        }
+        return {static_cast<const char*>(view.buf), static_cast<size_t>(view.len)};
+    }
+
+  private:
+    std::deque<Py_buffer> views_;
+};
+
+// Bytes that are not UTF-8 survive as surrogates, as in Python's file names.
+inline nb::object to_text(Bytes bytes) {
+    PyObject* text =
+        // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it
+        PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()),
+                             "surrogateescape");
+    if (text == nullptr) {
+        throw nb::python_error();
+    }
+    return nb::steal(text);
+}
+
+// A batch repeats few names many times. This decodes each once; empty ones become None.
+class Texts {
+  public:
+    nb::object get(Bytes bytes) {
+        if (bytes.empty()) {
+            return nb::none();
+        }
+        nb::object& text = known_[bytes];
+        if (!text.is_valid()) {
+            text = to_text(bytes);
+        }
+        return text;
+    }
+
+  private:
+    std::unordered_map<Bytes, nb::object> known_;
+};
+
+template <typename Work> auto without_gil(const Work& work) {
+    const nb::gil_scoped_release release;
+    return work();
+}
+
+void bind_files(nb::module_& module);
+void bind_symbols(nb::module_& module);
+void bind_dwarf(nb::module_& module);
+void bind_cfi(nb::module_& module);
+void bind_process(nb::module_& module);
+
+} // namespace stackpeek::bindings

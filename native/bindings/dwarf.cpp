@@ -1,0 +1,60 @@
+#include "dwarf/dwarf.hpp"
+
+#include "bindings/convert.hpp"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+namespace stackpeek::bindings {
+namespace {
+
+dwarf::Sections hold_sections(Buffers& buffers, const nb::dict& sections) {
+    const auto hold = [&](const char* name) {
+        return sections.contains(name) ? buffers.hold(sections[name]) : Bytes();
+    };
+    return {hold("info"),   hold("abbrev"),   hold("aranges"),     hold("line"),
+            hold("str"),    hold("line_str"), hold("str_offsets"), hold("addr"),
+            hold("ranges"), hold("rnglists")};
+}
+
+struct HeldDwarf {
+    HeldDwarf(const nb::dict& sections, uint64_t code_start, uint64_t code_end)
+        : reader(hold_sections(buffers, sections), {code_start, code_end}) {}
+
+    Buffers buffers;
+    dwarf::Dwarf reader;
+};
+
+nb::object number_or_none(uint32_t number) {
+    return number == 0 ? nb::none() : nb::object(nb::int_(number));
+}
+
+nb::list lookup(HeldDwarf& self, const std::vector<uint64_t>& addresses, unsigned threads) {
+    nb::list found;
+    Texts texts;
+    for (const auto& location :
+         without_gil([&] { return self.reader.lookup(addresses, threads); })) {
+        if (location.places.empty()) {
+            found.append(nb::none());
+            continue;
+        }
+        nb::list places;
+        for (const dwarf::Place& place : location.places) {
+            places.append(nb::make_tuple(texts.get(place.function), texts.get(place.file),
+                                         number_or_none(place.line), number_or_none(place.column)));
+        }
+        found.append(nb::make_tuple(location.function_start, places));
+    }
+    return found;
+}
+
+} // namespace
+
+void bind_dwarf(nb::module_& module) {
+    nb::class_<HeldDwarf>(module, "Dwarf")
+        .def(nb::init<const nb::dict&, uint64_t, uint64_t>())
+        .def("lookup", lookup)
+        .def_prop_ro("fault", [](HeldDwarf& self) { return self.reader.fault(); });
+}
+
+} // namespace stackpeek::bindings

@@ -1,0 +1,71 @@
+#include "bindings/convert.hpp"
+#include "perf_map.hpp"
+#include "symbol_table.hpp"
+
+#include <nanobind/stl/vector.h>
+
+namespace stackpeek::bindings {
+namespace {
+
+struct HeldSymbolTable {
+    HeldSymbolTable(nb::handle symbols, nb::handle strings, bool is_64_bit)
+        : table(buffers.hold(symbols), buffers.hold(strings), is_64_bit) {}
+
+    Buffers buffers;
+    SymbolTable table;
+};
+
+nb::tuple to_tuple(const ElfSymbol& symbol, Texts& texts) {
+    return nb::make_tuple(texts.get(symbol.name), symbol.start, symbol.size, symbol.type);
+}
+
+nb::list lookup_symbols(HeldSymbolTable& self, const std::vector<uint64_t>& addresses) {
+    nb::list found;
+    Texts texts;
+    for (const auto& symbol : without_gil([&] { return self.table.lookup(addresses); })) {
+        found.append(symbol ? nb::object(to_tuple(*symbol, texts)) : nb::none());
+    }
+    return found;
+}
+
+nb::list symbols_named(const HeldSymbolTable& self, const nb::bytes& name) {
+    nb::list found;
+    Texts texts;
+    const Bytes wanted(name.c_str(), name.size());
+    for (const ElfSymbol& symbol : without_gil([&] { return self.table.named(wanted); })) {
+        found.append(to_tuple(symbol, texts));
+    }
+    return found;
+}
+
+nb::list lookup_jit_code(const PerfMap& self, const std::vector<uint64_t>& addresses) {
+    nb::list found;
+    Texts texts;
+    for (const uint64_t address : addresses) {
+        const PerfMap::Entry* entry = self.find(address);
+        found.append(entry == nullptr ? nb::none()
+                                      : nb::object(nb::make_tuple(texts.get(entry->name),
+                                                                  entry->start, entry->size)));
+    }
+    return found;
+}
+
+} // namespace
+
+void bind_symbols(nb::module_& module) {
+    nb::class_<HeldSymbolTable>(module, "SymbolTable")
+        .def(nb::init<nb::handle, nb::handle, bool>())
+        .def("lookup", lookup_symbols)
+        .def("named", symbols_named)
+        .def("has_local_functions",
+             [](const HeldSymbolTable& self) { return self.table.has_local_functions(); });
+
+    // It has no lock of its own, so it keeps the GIL.
+    nb::class_<PerfMap>(module, "PerfMap")
+        .def(nb::init<>())
+        .def("add_lines",
+             [](PerfMap& self, nb::handle text) { return self.add_lines(Buffers().hold(text)); })
+        .def("lookup", lookup_jit_code);
+}
+
+} // namespace stackpeek::bindings

@@ -1,0 +1,14 @@
+// DWARF expressions (DWARF 5, section 2.5), as far as call frame information may use them.
+#pragma once
+
+#include "cfi/machine.hpp"
+
+#include <optional>
+
+namespace stackpeek::cfi {
+
+// `first` starts out on the stack. `bias` turns the file's addresses into runtime addresses.
+Word evaluate(Bytes expression, std::optional<uint64_t> first, const Registers& registers,
+              const StackMemory& memory, uint64_t bias);
+
+} // namespace stackpeek::cfi

@@ -1,0 +1,54 @@
+// What an unwinder may know of a thread: some of its registers, and copies of its stack.
+#pragma once
+
+#include "cursor.hpp"
+
+#include <array>
+#include <vector>
+
+namespace stackpeek::cfi {
+
+// Registers go by their DWARF numbers. Higher ones are vectors, which no unwinding needs.
+constexpr size_t kRegisters = 33;
+
+// A value, or what was lacking to get it.
+struct Word {
+    enum class State : uint8_t { lacks_register, lacks_memory, known };
+
+    State state = State::lacks_register;
+    uint64_t value = 0; // if memory is lacking, its address
+
+    static Word of(uint64_t value) { return {State::known, value}; }
+    explicit operator bool() const { return state == State::known; }
+};
+
+class Registers {
+  public:
+    [[nodiscard]] Word get(uint64_t number) const {
+        return number < kRegisters ? words_[number] : Word();
+    }
+    void set(uint64_t number, Word word) { words_.at(number) = word; }
+
+  private:
+    std::array<Word, kRegisters> words_;
+};
+
+class StackMemory {
+  public:
+    void add(uint64_t address, Bytes copy) { copies_.emplace_back(address, copy); }
+
+    [[nodiscard]] Word read(uint64_t address, uint64_t size = 8) const {
+        for (const auto& [start, copy] : copies_) {
+            const uint64_t offset = address - start;
+            if (offset < copy.size() && size <= copy.size() - offset) {
+                return Word::of(Cursor(copy, offset).sized(size));
+            }
+        }
+        return {Word::State::lacks_memory, address};
+    }
+
+  private:
+    std::vector<std::pair<uint64_t, Bytes>> copies_;
+};
+
+} // namespace stackpeek::cfi

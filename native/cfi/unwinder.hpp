@@ -1,0 +1,70 @@
+// Walks a copied stack. It knows no operating system: code, registers and memory go in.
+#pragma once
+
+#include "cfi/rules.hpp"
+
+#include <map>
+#include <unordered_map>
+
+namespace stackpeek::cfi {
+
+struct Frame {
+    uint64_t pc = 0;
+    uint64_t sp = 0;
+    uint64_t cfa = 0;       // zero if the walk ended before it was known
+    bool is_return = false; // `pc` follows a call, so the instruction at work is at `pc - 1`
+    bool lacks_cfi = false; // the caller was found through the frame pointer
+    bool is_signal_frame = false;
+};
+
+// Why a walk ended. `_core.pyi` explains each.
+enum class End : uint8_t {
+    complete,
+    unknown_code,
+    no_cfi,
+    lacks_register,
+    lacks_memory,
+    corrupt,
+    too_deep,
+};
+
+struct Walk {
+    std::vector<Frame> frames; // innermost first
+    End end = End::complete;
+    uint64_t address = 0; // of the unknown code or the lacking memory
+};
+
+class Unwinder {
+  public:
+    Unwinder(uint8_t stack_pointer, uint8_t frame_pointer)
+        : stack_pointer_(stack_pointer), frame_pointer_(frame_pointer) {}
+
+    // Declares executable memory. The tables must outlive the unwinder.
+    void add_code(Range range, uint64_t bias, std::vector<FrameTable*> tables);
+
+    Walk unwind(uint64_t pc, Registers registers, const StackMemory& memory, size_t most_frames);
+
+  private:
+    struct Code {
+        Range range;
+        uint64_t bias;
+        std::vector<FrameTable*> tables;
+        std::unordered_map<uint64_t, std::optional<Rules>> rules;
+    };
+
+    Code* find_code(uint64_t address);
+    static const std::optional<Rules>& find_rules(Code& code, uint64_t address);
+    Word step(const Rules& rules, uint64_t bias, const StackMemory& memory, Registers& registers,
+              Frame& frame) const;
+    std::optional<Word> step_by_frame_pointer(const StackMemory& memory, Registers& registers,
+                                              Frame& frame) const;
+    End walk_frames(Frame frame, Registers& registers, const StackMemory& memory,
+                    size_t most_frames, Walk& walk);
+
+    uint8_t stack_pointer_;
+    uint8_t frame_pointer_;
+    std::mutex mutex_;
+    std::map<uint64_t, Code> code_by_end_;
+};
+
+} // namespace stackpeek::cfi

@@ -1,0 +1,61 @@
+// From addresses to source positions and inlined calls, reading only the units that are asked.
+#pragma once
+
+#include "dwarf/functions.hpp"
+#include "dwarf/info.hpp"
+#include "dwarf/line.hpp"
+
+#include <memory>
+#include <string>
+
+namespace stackpeek::dwarf {
+
+// A function and a position inside it. What is unknown is empty or zero.
+struct Place {
+    Bytes function;
+    Bytes file;
+    uint32_t line = 0;
+    uint32_t column = 0;
+};
+
+struct Location {
+    uint64_t function_start = 0;
+    std::vector<Place> places; // outermost first; empty if the address is not described
+};
+
+class Dwarf {
+  public:
+    Dwarf(const Sections& sections, Range code);
+
+    // The results point into this object.
+    std::vector<Location> lookup(const std::vector<uint64_t>& addresses, unsigned threads);
+
+    // Describes the first damage met so far, or is empty.
+    std::string fault();
+
+  private:
+    struct Decoded {
+        std::optional<LineTable> lines;
+        std::optional<FunctionIndex> functions;
+        bool damaged = false;
+    };
+    struct Query {
+        uint32_t unit;
+        uint64_t address;
+        size_t position;
+    };
+
+    [[nodiscard]] std::vector<Query> sort_by_unit(const std::vector<uint64_t>& addresses) const;
+    void answer_unit(const std::vector<Query>& queries, size_t first,
+                     std::vector<Location>& locations);
+    void note_fault(const char* fault);
+
+    DebugInfo file_;
+    Intervals<uint32_t> units_by_address_;
+    std::vector<std::unique_ptr<Decoded>> decoded_;
+    std::mutex lookup_mutex_;
+    std::mutex fault_mutex_;
+    std::string fault_;
+};
+
+} // namespace stackpeek::dwarf

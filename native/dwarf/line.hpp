@@ -1,0 +1,63 @@
+// .debug_line: from an address to a file, line and column.
+#pragma once
+
+#include "dwarf/info.hpp"
+
+#include <string>
+
+namespace stackpeek::dwarf {
+
+struct Position {
+    uint32_t file = 0;
+    uint32_t line = 1;
+    uint32_t column = 0;
+};
+
+// One unit's line program. Rows are not stored: one pass notes the machine's state every few
+// rows, and a search replays the program from the nearest such checkpoint.
+class LineTable {
+  public:
+    explicit LineTable(const Unit& unit);
+
+    [[nodiscard]] std::optional<Position> find(uint64_t address) const;
+
+    // Empty if there is no such file. The text lives as long as the table.
+    Bytes path(uint64_t file);
+
+  private:
+    struct File {
+        Bytes name;
+        uint64_t directory = 0;
+        std::string path;
+    };
+    struct Row {
+        uint64_t address = 0;
+        Position position{1, 1, 0};
+        bool ends_sequence = false;
+    };
+    struct Checkpoint {
+        uint32_t resume_at;
+        Position position;
+    };
+
+    void read_header(Cursor& cursor);
+    void read_old_files(Cursor& cursor);
+    [[nodiscard]] std::vector<File> read_described_files(Cursor& cursor) const;
+    void index_rows();
+    bool next_row(Cursor& cursor, Row& row) const;
+    bool run_extended(Cursor& cursor, Row& row) const;
+
+    const Unit& unit_;
+    Encoding encoding_;
+    uint8_t instruction_size_ = 1;
+    int8_t line_base_ = 0;
+    uint8_t line_range_ = 1;
+    uint8_t opcode_base_ = 1;
+    Bytes operand_counts_;
+    Bytes program_;
+    std::vector<File> directories_;
+    std::vector<File> files_;
+    Intervals<Checkpoint> checkpoints_;
+};
+
+} // namespace stackpeek::dwarf

@@ -1,0 +1,75 @@
+// A flat index from addresses to the intervals that cover them.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+namespace stackpeek {
+
+struct Range {
+    uint64_t start = 0;
+    uint64_t end = 0;
+
+    [[nodiscard]] bool contains(uint64_t address) const {
+        return start <= address && address < end;
+    }
+};
+
+// Intervals may nest and overlap. Call `finish` between the last `add` and the first search.
+template <typename Value> class Intervals {
+  public:
+    struct Item {
+        Range range;
+        uint64_t reach; // the greatest end among this item and those before it
+        Value value;
+    };
+
+    void add(Range range, Value value) {
+        if (range.start < range.end) {
+            items_.push_back({range, 0, value});
+        }
+    }
+
+    void finish() {
+        const auto by_start = [](const Item& a, const Item& b) {
+            return a.range.start < b.range.start;
+        };
+        if (!std::is_sorted(items_.begin(), items_.end(), by_start)) {
+            std::stable_sort(items_.begin(), items_.end(), by_start);
+        }
+        uint64_t reach = 0;
+        for (Item& item : items_) {
+            item.reach = reach = std::max(reach, item.range.end);
+        }
+        items_.shrink_to_fit();
+    }
+
+    // Offers each item that covers `address`, the latest start first, until `accept` says true.
+    template <typename Accept> const Item* find(uint64_t address, const Accept& accept) const {
+        for (size_t i = count_up_to(address); i > 0 && items_[i - 1].reach > address; --i) {
+            const Item& item = items_[i - 1];
+            if (item.range.end > address && accept(item)) {
+                return &item;
+            }
+        }
+        return nullptr;
+    }
+
+    [[nodiscard]] const Item* find(uint64_t address) const {
+        return find(address, [](const Item&) { return true; });
+    }
+
+    // How many items start at or before `address`.
+    [[nodiscard]] size_t count_up_to(uint64_t address) const {
+        const auto before = [](uint64_t a, const Item& item) { return a < item.range.start; };
+        return std::upper_bound(items_.begin(), items_.end(), address, before) - items_.begin();
+    }
+
+    [[nodiscard]] const std::vector<Item>& items() const { return items_; }
+
+  private:
+    std::vector<Item> items_;
+};
+
+} // namespace stackpeek

@@ -1,0 +1,106 @@
+#include "process/copy.hpp"
+
+#include "cursor.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace stackpeek::process {
+namespace {
+
+constexpr uint64_t kBlockSize = 4096;
+// Leaf functions keep data below the stack pointer, and epilogues leave saved registers there.
+constexpr uint64_t kRedZone = 128;
+
+// Returns fewer bytes where the memory ends.
+std::string read_memory(int memory, uint64_t address, uint64_t size) {
+    std::string bytes(size, '\0');
+    const ssize_t count = pread(memory, bytes.data(), size, static_cast<off_t>(address));
+    bytes.resize(std::max<ssize_t>(count, 0));
+    return bytes;
+}
+
+// An interpreter's frames lie side by side, so one read of a block serves dozens.
+class BlockCache {
+  public:
+    explicit BlockCache(int memory) : memory_(memory) {}
+
+    std::string read(uint64_t address, uint64_t size) {
+        std::string bytes;
+        while (bytes.size() < size) {
+            const uint64_t here = address + bytes.size();
+            const uint64_t offset = here % kBlockSize;
+            const auto [block, added] = blocks_.try_emplace(here - offset);
+            if (added) {
+                block->second = read_memory(memory_, block->first, kBlockSize);
+            }
+            if (block->second.size() != kBlockSize) {
+                break;
+            }
+            bytes.append(block->second, offset, size - bytes.size());
+        }
+        return bytes;
+    }
+
+  private:
+    int memory_;
+    std::unordered_map<uint64_t, std::string> blocks_;
+};
+
+Records follow(const Chain& chain, uint64_t limit, BlockCache& memory) {
+    Records list;
+    uint64_t address = chain.origin;
+    for (const uint64_t offset : chain.hops) {
+        const std::string pointer = memory.read(address + offset, 8);
+        if (pointer.size() != 8) {
+            return list;
+        }
+        address = Cursor(pointer).u64();
+    }
+    std::unordered_set<uint64_t> seen;
+    while (address != 0) {
+        std::string record = memory.read(address, chain.record_size);
+        if (record.size() != chain.record_size || seen.size() == limit ||
+            !seen.insert(address).second) {
+            return list;
+        }
+        const uint64_t next = Cursor(record, chain.next).u64();
+        list.records.push_back({address, std::move(record)});
+        address = next;
+    }
+    list.complete = true;
+    return list;
+}
+
+} // namespace
+
+Piece Copier::copy_stack(uint64_t stack_pointer, uint64_t limit) const {
+    const auto end = std::upper_bound(mapping_ends_.begin(), mapping_ends_.end(), stack_pointer);
+    const uint64_t size = end == mapping_ends_.end() ? 0 : std::min(limit, *end - stack_pointer);
+    const uint64_t start = stack_pointer - kRedZone;
+    std::string bytes = read_memory(memory_, start, size + kRedZone);
+    if (bytes.empty()) { // the red zone may reach below the mapping
+        return {stack_pointer, read_memory(memory_, stack_pointer, size)};
+    }
+    return {start, std::move(bytes)};
+}
+
+Copy Copier::copy(uint64_t stack_pointer, const Plan& plan) const {
+    Copy result;
+    BlockCache memory(memory_);
+    for (const Chain& chain : plan.chains) {
+        result.chains.push_back(follow(chain, plan.record_limit, memory));
+    }
+    if (stack_pointer != 0) {
+        result.stacks.push_back(copy_stack(stack_pointer, plan.stack_limit));
+        for (const uint64_t start : plan.other_stacks) {
+            result.stacks.push_back(copy_stack(start, plan.stack_limit));
+        }
+    }
+    return result;
+}
+
+} // namespace stackpeek::process

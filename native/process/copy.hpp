@@ -1,0 +1,56 @@
+// Copies what a thread is doing out of its process: its stack, and linked lists of records.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace stackpeek::process {
+
+// A linked list, such as an interpreter's frames.
+struct Chain {
+    uint64_t origin;
+    std::vector<uint64_t> hops; // from `origin`, add each offset and follow the pointer there
+    uint64_t next;              // the offset of the link in a record
+    uint64_t record_size;
+};
+
+struct Plan {
+    std::vector<Chain> chains;
+    std::vector<uint64_t> other_stacks; // where to copy from, besides the stack pointer
+    uint64_t stack_limit;
+    uint64_t record_limit;
+};
+
+struct Piece {
+    uint64_t address;
+    std::string bytes;
+};
+
+struct Records {
+    std::vector<Piece> records;
+    bool complete = false; // the list ended in a null pointer
+};
+
+struct Copy {
+    std::vector<Piece> stacks;
+    std::vector<Records> chains;
+};
+
+class Copier {
+  public:
+    // `memory` is the descriptor of /proc/PID/mem. `mapping_ends` is sorted.
+    Copier(int memory, std::vector<uint64_t> mapping_ends)
+        : memory_(memory), mapping_ends_(std::move(mapping_ends)) {}
+
+    // With a stack pointer of zero, copies the chains alone.
+    [[nodiscard]] Copy copy(uint64_t stack_pointer, const Plan& plan) const;
+
+  private:
+    [[nodiscard]] Piece copy_stack(uint64_t stack_pointer, uint64_t limit) const;
+
+    int memory_;
+    std::vector<uint64_t> mapping_ends_;
+};
+
+} // namespace stackpeek::process

@@ -1,0 +1,150 @@
+#include "process/stop.hpp"
+
+#include <elf.h>
+#include <sys/ptrace.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <deque>
+#include <future>
+#include <thread>
+
+namespace stackpeek::process {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr auto kSpinTime = std::chrono::microseconds(500);
+constexpr auto kNapTime = std::chrono::microseconds(50);
+constexpr size_t kMostRegisters = 64;
+// ERESTARTNOHAND: the kernel repeats the call, unless a signal handler runs first.
+constexpr int64_t kRestartUnlessHandled = -514;
+
+// PTRACE_SEIZE sends no signal, so the thread runs on whenever and however its tracer ends.
+class Tracee {
+  public:
+    explicit Tracee(int tid) : tid_(tid) {
+        if (ptrace(PTRACE_SEIZE, tid, nullptr, nullptr) != 0 ||
+            ptrace(PTRACE_INTERRUPT, tid, nullptr, nullptr) != 0) {
+            error_ = errno;
+        }
+    }
+    Tracee(const Tracee&) = delete;
+    Tracee& operator=(const Tracee&) = delete;
+
+    ~Tracee() {
+        if (stopped_) {
+            ptrace(PTRACE_DETACH, tid_, nullptr, static_cast<uintptr_t>(signal_to_deliver_));
+        }
+    }
+
+    // Returns an errno value. It polls, because waitpid has no time-out and takes the pending
+    // signal out of the stop: if we were killed then, the thread would lose it.
+    int await_stop(Clock::time_point deadline) {
+        const Clock::time_point start = Clock::now();
+        while (error_ == 0 && !has_stopped()) {
+            const Clock::time_point now = Clock::now();
+            if (has_exited()) {
+                error_ = ESRCH;
+            } else if (now > deadline) {
+                error_ = ETIMEDOUT;
+            } else if (now - start < kSpinTime) {
+                std::this_thread::yield();
+            } else {
+                std::this_thread::sleep_for(kNapTime);
+            }
+        }
+        return error_;
+    }
+
+    // Empty if the thread was killed meanwhile.
+    [[nodiscard]] std::vector<uint64_t> registers() const {
+        std::vector<uint64_t> words(kMostRegisters);
+        iovec buffer{words.data(), words.size() * 8};
+        const bool read = ptrace(PTRACE_GETREGSET, tid_, uintptr_t{NT_PRSTATUS}, &buffer) == 0;
+        words.resize(read ? buffer.iov_len / 8 : 0);
+        return words;
+    }
+
+    void hide_interruption(std::vector<uint64_t> words, RegisterLayout layout,
+                           const std::vector<uint64_t>& calls) const {
+        // After SIGSTOP the call fails without us too.
+        if (!in_group_stop_ && static_cast<int64_t>(words.at(layout.call_result)) == -EINTR &&
+            std::find(calls.begin(), calls.end(), words.at(layout.call_number)) != calls.end()) {
+            words[layout.call_result] = kRestartUnlessHandled;
+            iovec buffer{words.data(), words.size() * 8};
+            ptrace(PTRACE_SETREGSET, tid_, uintptr_t{NT_PRSTATUS}, &buffer);
+        }
+    }
+
+  private:
+    bool has_stopped() {
+        siginfo_t info{};
+        stopped_ = ptrace(PTRACE_GETSIGINFO, tid_, nullptr, &info) == 0;
+        if (stopped_) {
+            const bool is_event = info.si_code == (PTRACE_EVENT_STOP * 256) + info.si_signo;
+            in_group_stop_ = is_event && info.si_signo != SIGTRAP;
+            signal_to_deliver_ = is_event ? 0 : info.si_signo;
+        }
+        return stopped_;
+    }
+
+    // WNOWAIT leaves the exit status to the thread's parent, which may be our own process.
+    [[nodiscard]] bool has_exited() const {
+        siginfo_t info{};
+        // NOLINTNEXTLINE(bugprone-signed-bitwise)
+        if (waitid(P_PID, tid_, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0) {
+            return errno == ECHILD;
+        }
+        return info.si_code == CLD_EXITED || info.si_code == CLD_KILLED ||
+               info.si_code == CLD_DUMPED;
+    }
+
+    int tid_;
+    int error_ = 0;
+    int signal_to_deliver_ = 0;
+    bool stopped_ = false;
+    bool in_group_stop_ = false;
+};
+
+} // namespace
+
+std::vector<Stopped> stop_and_copy(const Copier& copier, const std::vector<StopRequest>& requests,
+                                   RegisterLayout layout,
+                                   const std::vector<uint64_t>& calls_to_restart,
+                                   std::chrono::duration<double> patience) {
+    const auto trace = [&] {
+        std::vector<Stopped> results(requests.size());
+        std::deque<Tracee> tracees;
+        const auto deadline = Clock::now() + std::chrono::duration_cast<Clock::duration>(patience);
+        for (const StopRequest& request : requests) {
+            tracees.emplace_back(request.tid);
+        }
+        for (size_t i = 0; i < requests.size(); ++i) {
+            Stopped& result = results[i];
+            result.error = tracees[i].await_stop(deadline);
+            if (result.error == 0) {
+                result.registers = tracees[i].registers();
+                result.error = result.registers.empty() ? ESRCH : 0;
+            }
+            if (result.error == 0) {
+                tracees[i].hide_interruption(result.registers, layout, calls_to_restart);
+            }
+        }
+        for (size_t i = 0; i < requests.size(); ++i) {
+            Stopped& result = results[i];
+            if (result.error == 0) {
+                result.copy =
+                    copier.copy(result.registers.at(layout.stack_pointer), requests[i].plan);
+            }
+        }
+        return results;
+    };
+    // A thread that has not stopped cannot be detached. Only its tracer's exit lets go of it.
+    return std::async(std::launch::async, trace).get();
+}
+
+} // namespace stackpeek::process

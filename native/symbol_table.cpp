@@ -1,0 +1,178 @@
+#include "symbol_table.hpp"
+
+#include <elf.h>
+
+#include <tuple>
+
+namespace stackpeek {
+namespace {
+
+// Sorting a table costs about as much as this many scans of it for a small batch.
+constexpr unsigned kScansBeforeSorting = 4;
+constexpr size_t kSmallBatch = 512;
+
+bool has_address(const ElfSymbol& symbol) {
+    const bool placed = symbol.section != SHN_UNDEF &&
+                        (symbol.section < SHN_LORESERVE || symbol.section == SHN_XINDEX);
+    return placed && (symbol.type == STT_FUNC || symbol.type == STT_GNU_IFUNC ||
+                      symbol.type == STT_OBJECT || symbol.type == STT_NOTYPE);
+}
+
+Range extent(const ElfSymbol& symbol) {
+    return {symbol.start, symbol.start + std::max<uint64_t>(symbol.size, 1)};
+}
+
+// Assemblers leave local labels and Arm's mapping symbols ($x, $d) in the table.
+bool is_label(const ElfSymbol& symbol) {
+    return symbol.name.empty() ||
+           (symbol.type == STT_NOTYPE && (symbol.name[0] == '$' || symbol.name[0] == '.'));
+}
+
+// Among aliases, the lowest rank is the name that a programmer would call: `read`, not
+// `__GI___libc_read`.
+auto rank(const ElfSymbol& symbol) {
+    return std::make_tuple(symbol.size == 0, ~symbol.start, symbol.type == STT_NOTYPE,
+                           symbol.binding == STB_LOCAL, symbol.name.find_first_not_of('_'),
+                           symbol.name.size(), symbol.name);
+}
+
+void keep_better(std::optional<ElfSymbol>& best, const ElfSymbol& other) {
+    if (!is_label(other) && (!best || rank(other) < rank(*best))) {
+        best = other;
+    }
+}
+
+template <typename Entry> ElfSymbol decode(Cursor cursor) {
+    const auto entry = cursor.read<Entry>();
+    return {{},
+            entry.st_value,
+            entry.st_size,
+            static_cast<uint8_t>(entry.st_info & 0xfU),
+            static_cast<uint8_t>(entry.st_info >> 4U),
+            entry.st_shndx};
+}
+
+} // namespace
+
+SymbolTable::SymbolTable(Bytes symbols, Bytes strings, bool is_64_bit)
+    : symbols_(symbols), strings_(strings), is_64_bit_(is_64_bit),
+      entry_size_(is_64_bit ? sizeof(Elf64_Sym) : sizeof(Elf32_Sym)),
+      count_(std::min<uint64_t>(symbols.size() / entry_size_, UINT32_MAX)) {}
+
+ElfSymbol SymbolTable::read_unnamed(uint32_t number) const {
+    const Cursor cursor(symbols_, number * entry_size_);
+    return is_64_bit_ ? decode<Elf64_Sym>(cursor) : decode<Elf32_Sym>(cursor);
+}
+
+ElfSymbol SymbolTable::read(uint32_t number) const {
+    ElfSymbol symbol = read_unnamed(number);
+    const Bytes name = Cursor(strings_, Cursor(symbols_, number * entry_size_).u32()).string();
+    symbol.name = name.substr(0, name.find('@'));
+    return symbol;
+}
+
+SymbolTable::Index SymbolTable::index_all() const {
+    Index index;
+    for (uint32_t number = 0; number < count_; ++number) {
+        const ElfSymbol symbol = read_unnamed(number);
+        if (has_address(symbol)) {
+            index.add(extent(symbol), number);
+        }
+    }
+    index.finish();
+    return index;
+}
+
+// Indexes only the symbols that `search` can meet for these addresses: those that cover one,
+// and those that start last before one.
+SymbolTable::Index SymbolTable::index_near(std::vector<uint64_t> addresses) const {
+    std::sort(addresses.begin(), addresses.end());
+    std::vector<uint64_t> last_start(addresses.size());
+    std::vector<std::vector<uint32_t>> last_symbols(addresses.size());
+    Index index;
+    for (uint32_t number = 0; number < count_; ++number) {
+        const ElfSymbol symbol = read_unnamed(number);
+        if (!has_address(symbol)) {
+            continue;
+        }
+        const size_t next =
+            std::lower_bound(addresses.begin(), addresses.end(), symbol.start) - addresses.begin();
+        if (next == addresses.size()) {
+            continue;
+        }
+        if (extent(symbol).contains(addresses[next])) {
+            index.add(extent(symbol), number);
+        } else if (symbol.start > last_start[next]) {
+            last_start[next] = symbol.start;
+            last_symbols[next].assign(1, number);
+        } else if (symbol.start == last_start[next]) {
+            last_symbols[next].push_back(number);
+        }
+    }
+    for (const auto& numbers : last_symbols) {
+        for (const uint32_t number : numbers) {
+            index.add(extent(read_unnamed(number)), number);
+        }
+    }
+    index.finish();
+    return index;
+}
+
+std::optional<ElfSymbol> SymbolTable::search(const Index& index, uint64_t address) const {
+    std::optional<ElfSymbol> best;
+    index.find(address, [&](const Index::Item& item) {
+        if (best && best->size != 0 && item.range.start < best->start) {
+            return true;
+        }
+        keep_better(best, read(item.value));
+        return false;
+    });
+    if (best) {
+        return best;
+    }
+    const auto& items = index.items();
+    const size_t count = index.count_up_to(address);
+    for (size_t i = count; i > 0 && items[i - 1].range.start == items[count - 1].range.start; --i) {
+        keep_better(best, read(items[i - 1].value));
+    }
+    return best && best->size == 0 ? best : std::nullopt;
+}
+
+std::vector<std::optional<ElfSymbol>> SymbolTable::lookup(const std::vector<uint64_t>& addresses) {
+    const std::scoped_lock lock(mutex_);
+    if (!index_ && (addresses.size() > kSmallBatch || ++scans_ > kScansBeforeSorting)) {
+        index_ = index_all();
+    }
+    const Index near = index_ ? Index() : index_near(addresses);
+    std::vector<std::optional<ElfSymbol>> found;
+    found.reserve(addresses.size());
+    for (const uint64_t address : addresses) {
+        found.push_back(search(index_ ? *index_ : near, address));
+    }
+    return found;
+}
+
+std::vector<ElfSymbol> SymbolTable::named(Bytes name) const {
+    std::vector<ElfSymbol> found;
+    for (uint32_t number = 0; number < count_; ++number) {
+        if (has_address(read_unnamed(number))) {
+            const ElfSymbol symbol = read(number);
+            if (symbol.name == name) {
+                found.push_back(symbol);
+            }
+        }
+    }
+    return found;
+}
+
+bool SymbolTable::has_local_functions() const {
+    for (uint32_t number = 0; number < count_; ++number) {
+        const ElfSymbol symbol = read_unnamed(number);
+        if (symbol.type == STT_FUNC && symbol.binding == STB_LOCAL) {
+            return true;
+        }
+    }
+    return false;
+}
+
+} // namespace stackpeek

@@ -1,0 +1,52 @@
+// Search in an ELF symbol table.
+#pragma once
+
+#include "cursor.hpp"
+#include "intervals.hpp"
+
+#include <mutex>
+#include <optional>
+#include <vector>
+
+namespace stackpeek {
+
+struct ElfSymbol {
+    Bytes name; // without its version suffix
+    uint64_t start = 0;
+    uint64_t size = 0;
+    uint8_t type = 0;
+    uint8_t binding = 0;
+    uint16_t section = 0;
+};
+
+class SymbolTable {
+  public:
+    SymbolTable(Bytes symbols, Bytes strings, bool is_64_bit);
+
+    // For each address, the innermost symbol that covers it. Failing that, a symbol without a
+    // size if nothing else starts between it and the address.
+    std::vector<std::optional<ElfSymbol>> lookup(const std::vector<uint64_t>& addresses);
+
+    [[nodiscard]] std::vector<ElfSymbol> named(Bytes name) const;
+    [[nodiscard]] bool has_local_functions() const;
+
+  private:
+    using Index = Intervals<uint32_t>;
+
+    [[nodiscard]] ElfSymbol read_unnamed(uint32_t number) const;
+    [[nodiscard]] ElfSymbol read(uint32_t number) const;
+    [[nodiscard]] Index index_all() const;
+    [[nodiscard]] Index index_near(std::vector<uint64_t> addresses) const;
+    [[nodiscard]] std::optional<ElfSymbol> search(const Index& index, uint64_t address) const;
+
+    Bytes symbols_;
+    Bytes strings_;
+    bool is_64_bit_;
+    uint64_t entry_size_;
+    uint32_t count_;
+    std::mutex mutex_;
+    unsigned scans_ = 0;
+    std::optional<Index> index_;
+};
+
+} // namespace stackpeek

@@ -1,0 +1,136 @@
+"""The C++ core: loops over bytes. It takes buffers and descriptors, and knows no path.
+
+Objects keep the buffers that they are given alive. All may be shared between threads.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+from typing_extensions import Buffer
+
+_ElfSymbol: TypeAlias = tuple[str, int, int, int]
+_Place: TypeAlias = tuple[str | None, str | None, int | None, int | None]
+_End: TypeAlias = Literal[
+    "complete", "unknown-code", "no-cfi", "lacks-register", "lacks-memory", "corrupt", "too-deep"
+]
+_Piece: TypeAlias = tuple[int, bytes]
+_Chain: TypeAlias = tuple[int, Sequence[int], int, int]
+_Plan: TypeAlias = tuple[Sequence[_Chain], Sequence[int], int, int]
+_Copy: TypeAlias = tuple[list[_Piece], list[tuple[list[_Piece], bool]]]
+
+class CorruptError(ValueError):
+    """The input contradicts its format."""
+
+class MappedFile:
+    """A read-only mapping. If the file shrinks, lost pages read as zeros: there is no SIGBUS."""
+
+    def __init__(self, descriptor: int, size: int, /) -> None:
+        """Map the first `size` bytes. The descriptor may be closed afterwards."""
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    @property
+    def damaged(self) -> bool:
+        """Whether a read has met a lost page."""
+
+class SymbolTable:
+    """An ELF symbol table. A symbol is (name, start, size, STT_ type), without its version."""
+
+    def __init__(self, symbols: Buffer, strings: Buffer, is_64_bit: bool, /) -> None: ...
+    def lookup(self, addresses: Sequence[int], /) -> list[_ElfSymbol | None]:
+        """The innermost symbol over each address; of aliases, the most public.
+
+        Failing that, a symbol of size 0, if no other starts between it and the address.
+        """
+    def named(self, name: bytes, /) -> list[_ElfSymbol]:
+        """The defined symbols of that name."""
+    def has_local_functions(self) -> bool:
+        """False if the table was cut down to exported names."""
+
+class PerfMap:
+    """The entries of a JIT compiler's perf map."""
+
+    def add_lines(self, text: Buffer, /) -> int:
+        """Add lines that each end in a newline, and count those that make no sense."""
+    def lookup(self, addresses: Sequence[int], /) -> list[tuple[str, int, int] | None]:
+        """The (name, start, size) of the latest entry over each address."""
+
+class Dwarf:
+    """DWARF 2 to 5, decoded one unit at a time as addresses ask for it."""
+
+    def __init__(self, sections: dict[str, Buffer], code_start: int, code_end: int, /) -> None:
+        """`sections` are named without ".debug_". Entries outside the code were discarded."""
+    def lookup(
+        self, addresses: Sequence[int], threads: int, /
+    ) -> list[tuple[int, list[_Place]] | None]:
+        """For each address, where its function starts, and the places that it lies in.
+
+        A place is (function, file, line, column). The first is in the function itself, and each
+        further one in a call that was inlined into the one before.
+        """
+    @property
+    def fault(self) -> str:
+        """The first damage met so far, or "". A damaged unit answers None."""
+
+class FrameTable:
+    """Call frame information: .eh_frame or .debug_frame."""
+
+    def __init__(
+        self,
+        frames: Buffer,
+        address: int,
+        search_table: Buffer,
+        search_table_address: int,
+        is_eh_frame: bool,
+        address_size: int,
+        /,
+    ) -> None:
+        """`search_table` is .eh_frame_hdr, or empty."""
+    def function_at(self, address: int, /) -> tuple[int, int] | None:
+        """The start and end of the entry that describes `address`."""
+
+class Unwinder:
+    """Walks copies of stacks in one address space. Registers go by their DWARF numbers."""
+
+    def __init__(self, stack_pointer: int, frame_pointer: int, /) -> None: ...
+    def add_code(self, start: int, end: int, bias: int, tables: list[FrameTable], /) -> None:
+        """Declare executable memory. Where no table describes it, frame pointers are followed."""
+    def unwind(
+        self, pc: int, registers: dict[int, int], stacks: Sequence[_Piece], most_frames: int, /
+    ) -> tuple[list[tuple[int, int, int, bool, bool, bool]], _End, int]:
+        """Return the frames, innermost first, why the walk ended, and an address.
+
+        A frame is (pc, sp, cfa or 0, whether pc is a return address, whether it lacks CFI,
+        whether it is a signal trampoline).
+        With "unknown-code" the address lies outside all declared code, and with "lacks-memory"
+        outside all of `stacks`. "no-cfi" means that the frame pointer led nowhere either.
+        """
+
+class Copier:
+    """Copies threads out of a live process.
+
+    A plan is (chains, further addresses to copy stack from, most bytes of each stack, most
+    records of each chain). A chain describes a linked list as (origin, offsets of the pointers
+    that lead from there to its head, offset of a record's link, size of a record).
+
+    A copy is (stacks, chains). Each stack and record is (address, bytes), and each chain is
+    (records, whether it ended properly).
+    """
+
+    def __init__(self, memory: int, mapping_ends: Sequence[int], /) -> None:
+        """`memory` is a descriptor of /proc/PID/mem, and must stay open."""
+    def copy(self, stack_pointer: int, plan: _Plan, /) -> _Copy:
+        """Copy without stopping anything. With a stack pointer of 0, copy only the chains."""
+    def stop_and_copy(
+        self,
+        threads: Sequence[tuple[int, _Plan]],
+        register_layout: tuple[int, int, int],
+        calls_to_restart: Sequence[int],
+        patience: float,
+        /,
+    ) -> list[tuple[int, list[int], _Copy]]:
+        """Stop the threads together, copy them and let them go.
+
+        Returns for each (errno or 0, NT_PRSTATUS registers, copy). `register_layout` gives the
+        places of the stack pointer, the system call's number and its result. One of
+        `calls_to_restart` that the stop made fail with EINTR starts again instead. A thread that
+        has not stopped after `patience` seconds gives ETIMEDOUT.
+        """
