@@ -1,0 +1,3 @@
+from stackpeek.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,66 @@
+"""Choosing the command, and turning what goes wrong into one message and an exit status."""
+
+import gc
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import stackpeek
+from stackpeek.cli import console
+from stackpeek.cli.arguments import Parser
+
+_COMMANDS = {
+    "dump": "every thread's stack now, with Python and native frames in one",
+    "symbolize": "addresses to function, file, line and inlined calls",
+}
+_ALIASES = {"remote": "dump"}
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+
+
+def _parser(chosen: str | None) -> Parser:
+    parser = Parser(prog="stackpeek", description=(stackpeek.__doc__ or "").partition("\n")[0])
+    parser.add_argument("--version", action="version", version=f"stackpeek {stackpeek.__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS.items():
+        aliases = [alias for alias, target in _ALIASES.items() if target == name]
+        command = commands.add_parser(name, aliases=aliases, help=summary)
+        if chosen in (name, *aliases):
+            import_module(f"stackpeek.cli.{name}").configure(command)
+    return parser
+
+
+def _run(words: Sequence[str]) -> int:
+    parser = _parser(words[0] if words else None)
+    if not words:
+        parser.print_help(sys.stderr)
+        return console.WRONG_USAGE
+    arguments = parser.parse_args(words)
+    status: int = arguments.run(arguments)
+    sys.stdout.flush()
+    return status
+
+
+def main() -> int:
+    # A batch makes millions of records and no cycles. Frequent collections would double its time.
+    gc.set_threshold(1_000_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return _run(sys.argv[1:])
+    except stackpeek.StackpeekError as error:
+        console.error(str(error))
+        return console.FAILED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except MemoryError:
+        console.error("out of memory. Raise the limit, or try --no-debug-syms.")
+        return console.FAILED
+    except OSError as error:
+        # Python would try to flush standard output once more as it exits, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        if isinstance(error, BrokenPipeError):
+            return _PIPE_CLOSED
+        console.error(f"{error.filename or 'input or output failed'}: {error.strerror}.")
+        return console.FAILED

@@ -1,0 +1,1 @@
+"""CPython's structures in another process, driven by a table for each version."""

@@ -1,0 +1,1 @@
+"""Records to and from text. Nothing here decides what is true, only how it looks."""

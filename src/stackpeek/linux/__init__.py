@@ -1,0 +1,1 @@
+"""The kernel's interfaces: procfs, namespaces, and opening files under another root."""

@@ -1,0 +1,148 @@
+"""A handle on one live process. A later process with the same PID is never mistaken for it."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from stackpeek.errors import NoSuchProcessError, StackpeekError, UnsupportedError
+from stackpeek.linux import rights
+from stackpeek.linux.descriptor import Descriptor, open_path, read_file
+from stackpeek.linux.maps import Mapping
+from stackpeek.linux.memory import Memory
+from stackpeek.linux.namespaces import explain_missing_pid
+from stackpeek.linux.root import Root, open_regular
+from stackpeek.linux.status import Status
+
+_GONE = (errno.ENOENT, errno.ESRCH)
+_KERNEL_THREAD = 0x00200000  # PF_KTHREAD
+
+
+def _open_directory(pid: int) -> Descriptor:
+    return open_path(f"/proc/{pid:d}", os.O_PATH | os.O_DIRECTORY)
+
+
+class LiveProcess:
+    def __init__(self, pid: int) -> None:
+        """`pid` may also be the id of any of the process's threads."""
+        self.pid = pid
+        with self._explaining(f"/proc/{pid}"):
+            try:
+                self.pid = Status(f"/proc/{pid:d}/status").process_id
+                self._directory = _open_directory(self.pid)
+                self.ns_pid = Status("status", self._directory).ids[-1]
+            except (FileNotFoundError, ProcessLookupError):
+                raise NoSuchProcessError(explain_missing_pid(pid)) from None
+        # Once the main thread has exited, the process's own maps, root and exe are empty.
+        self._living = self._directory
+
+    @contextmanager
+    def _explaining(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except PermissionError:
+            raise rights.denied(self.pid, f"read {what} of") from None
+        except OSError as error:
+            if error.errno in _GONE:
+                raise self.exited() from None
+            raise StackpeekError(
+                f"cannot read {what} of process {self.pid}: {error.strerror}"
+            ) from None
+
+    def exited(self) -> NoSuchProcessError:
+        return NoSuchProcessError(
+            f"process {self.pid} has exited, so there is nothing left to read. "
+            "Look at it while it runs."
+        )
+
+    def _stat_field(self, number: int) -> int:
+        """A field of /proc/PID/stat, numbered as in proc(5). The name may contain ")"."""
+        with self._explaining("the status"):
+            return int(read_file("stat", self._directory).rpartition(b")")[2].split()[number - 3])
+
+    def start_time(self) -> float:
+        """Seconds from boot to the process's start."""
+        return self._stat_field(22) / os.sysconf("SC_CLK_TCK")
+
+    def thread_ids(self) -> list[int]:
+        """The main thread first, then the others as they were started."""
+        with self._explaining("the threads"), open_path("task", under=self._directory) as tasks:
+            return [int(name) for name in os.listdir(tasks.number)]
+
+    def thread_status(self, tid: int) -> Status | None:
+        """None if the thread is gone."""
+        try:
+            return Status(f"task/{tid}/status", self._directory)
+        except (FileNotFoundError, ProcessLookupError):
+            return None
+
+    def thread_file(self, tid: int, name: str) -> bytes | None:
+        """None if the thread is gone, or the kernel has no such file."""
+        with self._explaining("the threads"):
+            try:
+                return read_file(f"task/{tid}/{name}", self._directory)
+            except (FileNotFoundError, ProcessLookupError):
+                return None
+
+    def descriptor_mode(self, tid: int, descriptor: int) -> int:
+        """The st_mode of what a thread has open, or 0."""
+        try:
+            return os.stat(f"task/{tid}/fd/{descriptor}", dir_fd=self._directory.number).st_mode
+        except OSError:
+            return 0
+
+    def read_maps(self) -> bytes:
+        """Raises NoSuchProcessError once every thread has exited."""
+        with self._explaining("the memory map"):
+            for directory in self._thread_directories():
+                try:
+                    if text := read_file("maps", directory):
+                        self._living = directory
+                        return text
+                except (FileNotFoundError, ProcessLookupError):
+                    continue
+        if self._stat_field(9) & _KERNEL_THREAD:
+            raise UnsupportedError(
+                f"process {self.pid} is a kernel thread and has no user memory. "
+                f"Its stack is in /proc/{self.pid}/stack."
+            )
+        raise self.exited()
+
+    def _thread_directories(self) -> Iterator[Descriptor]:
+        yield self._living
+        for tid in self.thread_ids():
+            try:
+                # /proc/PID/task/TID has no map_files, but the unlisted /proc/TID has.
+                directory = _open_directory(tid)
+            except FileNotFoundError:
+                continue
+            status = self.thread_status(tid)
+            if status is not None and not status.has_exited:
+                yield directory
+
+    def command(self) -> tuple[str, ...]:
+        with self._explaining("the command line"):
+            text = os.fsdecode(read_file("cmdline", self._living))
+        return tuple(text.rstrip("\0").split("\0"))
+
+    def open_memory(self) -> Memory:
+        with self._explaining("the memory"):
+            return Memory(open_path("mem", under=self._living))
+
+    def open_root(self) -> Root:
+        with self._explaining("the files"):
+            return Root("root", self._living)
+
+    def link(self, name: str) -> str | None:
+        """Where "root", "cwd" or "exe" leads, spelled like the paths in the memory map."""
+        try:
+            return os.readlink(name, dir_fd=self._living.number)
+        except OSError:
+            return None
+
+    def open_mapped_file(self, mapping: Mapping) -> Descriptor:
+        """Needs CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE."""
+        return open_regular(f"map_files/{mapping.start:x}-{mapping.end:x}", self._living)
+
+    def open_executable(self) -> Descriptor:
+        return open_regular("exe", self._living)

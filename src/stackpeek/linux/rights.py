@@ -1,0 +1,113 @@
+"""Saying which right is missing, once the kernel has refused."""
+
+import os
+from typing import NamedTuple
+
+from stackpeek.errors import PermissionDeniedError
+from stackpeek.linux.descriptor import read_file
+from stackpeek.linux.status import Status
+
+_CAP_DAC_OVERRIDE = 1 << 1
+_CAP_DAC_READ_SEARCH = 1 << 2
+_CAP_SYS_PTRACE = 1 << 19
+_GET_PTRACE = "Run stackpeek with sudo, or in a container with --cap-add SYS_PTRACE."
+
+
+class Situation(NamedTuple):
+    """What the kernel's checks look at."""
+
+    our_uid: int
+    our_capabilities: int
+    target_uids: list[int]
+    target_capabilities: int
+    same_groups: bool
+    dumpable: bool
+    in_user_namespace: bool
+    yama_scope: int
+    seccomp: bool
+
+
+def denied(pid: int, action: str) -> PermissionDeniedError:
+    """`action` completes "cannot … process PID"."""
+    try:
+        cause = explain(_observe(pid))
+    except OSError:
+        cause = "/proc hides it from this user. Run stackpeek as its owner, or with sudo."
+    return PermissionDeniedError(f"cannot {action} process {pid}: {cause}")
+
+
+def explain_tracer(tracer: int) -> str:
+    try:
+        status = Status(f"/proc/{tracer}/status")
+        who = f"process {status.process_id} ({status.name})"
+    except OSError:
+        who = f"process {tracer}"
+    return f"it is already traced by {who}, and there can be only one tracer. Detach that first."
+
+
+def _observe(pid: int) -> Situation:
+    ours, theirs = Status("/proc/self/status"), Status(f"/proc/{pid}/status")
+    uids = theirs.numbers("Uid")[:3]
+    try:
+        yama_scope = int(read_file("/proc/sys/kernel/yama/ptrace_scope"))
+    except OSError:
+        yama_scope = 0
+    return Situation(
+        our_uid=os.geteuid(),
+        our_capabilities=int(ours.field("CapEff"), 16),
+        target_uids=uids,
+        target_capabilities=int(theirs.field("CapPrm"), 16),
+        same_groups=set(theirs.numbers("Gid")[:3]) == {os.getegid()},
+        # The kernel hands the files of a process that is not dumpable to root.
+        dumpable=os.stat(f"/proc/{pid}/mem").st_uid == uids[1],
+        in_user_namespace=read_file("/proc/self/uid_map").split() != [b"0", b"0", b"4294967295"],
+        yama_scope=yama_scope,
+        seccomp=ours.field("Seccomp") not in ("", "0"),
+    )
+
+
+def explain(situation: Situation) -> str:
+    """The cause of a refusal and its remedy, in the order in which the kernel checks."""
+    can_trace = bool(situation.our_capabilities & _CAP_SYS_PTRACE)
+    can_search = situation.our_capabilities & (_CAP_DAC_OVERRIDE | _CAP_DAC_READ_SEARCH)
+    others = [uid for uid in situation.target_uids if uid != situation.our_uid]
+    if situation.yama_scope == 3:
+        return "Yama's ptrace_scope is 3, which forbids it to everyone until the next boot."
+    if not can_trace and (cause := _needs_ptrace_capability(situation, others)):
+        return cause
+    if others and not can_search:
+        return (
+            f"it belongs to another user (uid {others[0]}), and its files in /proc need "
+            "CAP_DAC_READ_SEARCH as well as CAP_SYS_PTRACE. Add that capability, or use sudo."
+        )
+    if situation.in_user_namespace:
+        return (
+            "stackpeek runs in a user namespace, and its rights do not reach processes outside "
+            "that. Run it on the host, outside any container."
+        )
+    if situation.seccomp:
+        return f"a seccomp filter or a security module forbids it. {_GET_PTRACE}"
+    return "a security module such as AppArmor or SELinux seems to forbid it. See the audit log."
+
+
+def _needs_ptrace_capability(situation: Situation, other_uids: list[int]) -> str | None:
+    if other_uids:
+        return (
+            f"it belongs to another user (uid {other_uids[0]}), and stackpeek lacks "
+            "CAP_SYS_PTRACE. Run stackpeek as that user or with sudo, or in a container with "
+            "--cap-add SYS_PTRACE."
+        )
+    if not situation.same_groups:
+        cause = "it runs with another group id"
+    elif not situation.dumpable:
+        cause = "it is not dumpable (it changed its ids, or asked for that)"
+    elif situation.target_capabilities & ~situation.our_capabilities:
+        cause = "it has capabilities that stackpeek does not"
+    elif situation.yama_scope > 0:
+        return (
+            f"Yama's ptrace_scope is {situation.yama_scope}, so reading it needs CAP_SYS_PTRACE. "
+            "Run stackpeek with sudo, or have kernel.yama.ptrace_scope set to 0."
+        )
+    else:
+        return None
+    return f"{cause}, so reading it needs CAP_SYS_PTRACE. {_GET_PTRACE}"

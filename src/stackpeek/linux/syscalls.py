@@ -1,0 +1,53 @@
+"""The system call that a thread sleeps in, and what a ptrace stop would do to it."""
+
+import stat
+from typing import NamedTuple
+
+from stackpeek.linux.architecture import Architecture
+from stackpeek.linux.process import LiveProcess
+
+# The kernel restarts these after a stop, with what was left of their time-out.
+_UNNOTICED = frozenset({
+    "clock_nanosleep", "flock", "futex", "futex_waitv", "nanosleep", "pause", "poll", "ppoll",
+    "pselect6", "restart_syscall", "rt_sigsuspend", "select", "wait4", "waitid",
+})  # fmt: skip
+
+# These can fail with EINTR after a stop (see signal(7)), and have then done nothing.
+_REPEATABLE = frozenset({
+    "accept", "accept4", "connect", "epoll_pwait", "epoll_pwait2", "epoll_wait", "io_getevents",
+    "io_uring_enter", "preadv2", "pwritev2", "read", "readv", "recvfrom", "recvmmsg", "recvmsg",
+    "rt_sigtimedwait", "semop", "semtimedop", "sendfile", "sendmmsg", "sendmsg", "sendto",
+    "splice", "write", "writev",
+})  # fmt: skip
+
+
+class Sleep(NamedTuple):
+    """Where a thread that is off the CPU entered the kernel."""
+
+    call: str | None
+    """None outside a system call, as in a page fault."""
+    arguments: tuple[int, ...]
+    stack_pointer: int
+    pc: int
+
+
+def read_sleep(process: LiveProcess, tid: int, architecture: Architecture) -> Sleep | None:
+    """None if the thread is running or gone."""
+    words = (process.thread_file(tid, "syscall") or b"").split()
+    if len(words) < 3:
+        return None
+    number = int(words[0])
+    *arguments, stack_pointer, pc = (int(word, 16) for word in words[1:])
+    call = None if number < 0 else architecture.calls.get(number, f"syscall {number}")
+    return Sleep(call, tuple(arguments), stack_pointer, pc) if stack_pointer else None
+
+
+def stop_goes_unnoticed(process: LiveProcess, tid: int, sleep: Sleep) -> bool:
+    if sleep.call in ("read", "readv"):
+        # On a socket it depends on a time-out that we cannot see, and on a device on its driver.
+        return stat.S_ISFIFO(process.descriptor_mode(tid, sleep.arguments[0] & 0xFFFFFFFF))
+    return sleep.call in _UNNOTICED
+
+
+def repeatable_calls(architecture: Architecture) -> list[int]:
+    return [number for number, name in architecture.calls.items() if name in _REPEATABLE]

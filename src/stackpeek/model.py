@@ -1,0 +1,132 @@
+"""The records that stackpeek returns. Only their read-only attributes are promised.
+
+They are tuples inside, because a batch builds hundreds of thousands of them.
+"""
+
+from typing import Literal, NamedTuple
+
+Reason = Literal[
+    "unmapped",
+    "anonymous",
+    "unreadable",
+    "file-changed",
+    "no-symbol",
+    "outside-file",
+    "corrupt",
+    "restricted",
+]
+
+
+class InlinedCall(NamedTuple):
+    """A function that was inlined at an address, and the place inside it."""
+
+    name: str | None
+    file: str | None
+    line: int | None
+    column: int | None
+
+
+class Symbol(NamedTuple):
+    """What lies at an address."""
+
+    address: int
+    name: str
+    start: int
+    """The symbol's address in its file; for JIT code, in memory."""
+    offset: int
+    module: str
+    build_id: str | None = None
+    file_offset: int | None = None
+    file: str | None = None
+    line: int | None = None
+    column: int | None = None
+    inlined: tuple[InlinedCall, ...] = ()
+    """From the outermost inlined call to the innermost."""
+
+
+class Miss(NamedTuple):
+    """Why an address has no name, and what is known of it all the same."""
+
+    address: int
+    reason: Reason
+    detail: str
+    module: str | None = None
+    build_id: str | None = None
+    file_offset: int | None = None
+
+    @property
+    def name(self) -> None:
+        return None
+
+
+class Frame(NamedTuple):
+    """One call on a stack."""
+
+    kind: Literal["python", "native", "kernel"]
+    name: str | None
+    file: str | None = None
+    line: int | None = None
+
+    qualname: str | None = None
+    source: str | None = None
+
+    address: int | None = None
+    module: str | None = None
+    build_id: str | None = None
+    file_offset: int | None = None
+    inlined: bool = False
+    plumbing: bool = False
+    """Whether this only passes a call on, inside the interpreter or at a thread's start."""
+    miss: Miss | None = None
+
+
+class Wait(NamedTuple):
+    """What a sleeping thread waits for."""
+
+    syscall: str
+
+
+class Thread(NamedTuple):
+    """One thread and its stack, outermost frame first."""
+
+    tid: int
+    ns_tid: int
+    name: str
+    """Python's name for the thread if it has one, else the kernel's."""
+    state: str
+    holds_gil: bool | None
+    waiting_on: Wait | None
+    frames: tuple[Frame, ...]
+    truncated: str | None
+    """Why the stack ends early."""
+    paused: bool
+    """Whether the thread was stopped for a moment in order to read it."""
+    notes: tuple[str, ...]
+    """What had to be inferred."""
+
+
+class Process(NamedTuple):
+    """One process at one time."""
+
+    pid: int
+    ns_pid: int
+    host: str
+    time: str
+    command: tuple[str, ...]
+    python: str | None
+    threads: tuple[Thread, ...]
+    warnings: tuple[str, ...]
+
+
+class Failure(NamedTuple):
+    """A target that gave no dump."""
+
+    target: str
+    message: str
+
+
+class Report(NamedTuple):
+    """The result of a dump."""
+
+    processes: tuple[Process, ...]
+    errors: tuple[Failure, ...] = ()

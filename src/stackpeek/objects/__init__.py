@@ -1,0 +1,1 @@
+"""Address spaces, the one door to their files, and the formats of those files."""

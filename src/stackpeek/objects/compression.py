@@ -1,0 +1,109 @@
+"""The content of sections, which may be compressed with zlib or zstd."""
+
+import mmap
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+
+from stackpeek.errors import BadFileError
+from stackpeek.objects.elf import SHF_COMPRESSED, Elf, Section
+
+_ZLIB, _ZSTD = 1, 2
+_LARGEST_SECTION = 16 << 30
+_BEST_RATIO = 1100  # a little above what zlib can reach; debug sections reach about 4
+_CHUNK = 1 << 18
+_WORTH_A_THREAD = 1 << 19
+
+
+def find_debug_section(elf: Elf, name: str) -> Section | None:
+    """`name` comes without ".debug_". Older toolchains rename what they compress."""
+    return elf.section(f".debug_{name}") or elf.section(f".zdebug_{name}")
+
+
+def _is_compressed(section: Section) -> bool:
+    return bool(section.flags & SHF_COMPRESSED) or section.name.startswith(".zdebug_")
+
+
+def read_section(elf: Elf, section: Section) -> memoryview:
+    data = elf.exactly(section.offset, section.size)
+    if not _is_compressed(section):
+        return data
+    try:
+        if section.flags & SHF_COMPRESSED:
+            header = struct.Struct("<I4xQ8x" if elf.is_64_bit else "<II4x")
+            algorithm, size = header.unpack_from(data)
+        else:
+            header = struct.Struct(">4xQ")
+            algorithm, size = _ZLIB, header.unpack_from(data)[0]
+        return _inflate(algorithm, data[header.size :], size)
+    except (struct.error, ValueError, OSError) as error:
+        raise BadFileError(f"has a section {section.name} that does not inflate: {error}") from None
+
+
+def read_sections(elf: Elf, sections: dict[str, Section]) -> dict[str, memoryview]:
+    """Like `read_section` for each, with the largest inflated beside the others."""
+    names = sorted(sections, key=lambda name: sections[name].size)
+    compressed = [name for name in names if _is_compressed(sections[name])]
+    results: dict[str, memoryview] = {}
+
+    def read_ahead() -> None:
+        with suppress(BadFileError):  # the loop below meets it again, in the caller's thread
+            results[compressed[-1]] = read_section(elf, sections[compressed[-1]])
+
+    worker = None
+    if sum(sections[name].size for name in compressed[:-1]) > _WORTH_A_THREAD:
+        import threading
+
+        worker = threading.Thread(target=read_ahead, daemon=True)
+        try:
+            worker.start()
+        except RuntimeError:  # at a limit on tasks
+            worker = None
+    for name in names:
+        if worker is not None and name == compressed[-1]:
+            worker.join()
+        if name not in results:
+            results[name] = read_section(elf, sections[name])
+    return results
+
+
+def _inflate(algorithm: int, data: memoryview, size: int) -> memoryview:
+    if algorithm not in (_ZLIB, _ZSTD):
+        raise ValueError(f"compression type {algorithm} is unknown")
+    if size > min(_LARGEST_SECTION, _CHUNK + len(data) * _BEST_RATIO):
+        raise ValueError(f"it claims {size} bytes")
+    output = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE)
+    with suppress(OSError):  # page faults would cost a third as much as inflating
+        output.madvise(mmap.MADV_HUGEPAGE)
+    for chunk in (_zlib_chunks if algorithm == _ZLIB else _zstd_chunks)(data):
+        if output.tell() + len(chunk) > size:
+            raise ValueError("it is larger than it claims")
+        output.write(chunk)
+    if output.tell() != size:
+        raise ValueError("it is smaller than it claims")
+    return memoryview(output)[:size]
+
+
+def _zlib_chunks(data: memoryview) -> Iterator[bytes]:
+    from isal import igzip_lib, isal_zlib
+
+    stream = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
+    position = 0
+    try:
+        while not stream.eof and (position < len(data) or not stream.needs_input):
+            piece = data[position : position + (_CHUNK if stream.needs_input else 0)]
+            position += len(piece)
+            yield stream.decompress(piece, 4 * _CHUNK)
+    except isal_zlib.error as error:
+        raise ValueError(error) from None
+
+
+def _zstd_chunks(data: memoryview) -> Iterator[bytes]:
+    import zstandard
+
+    # lld compresses a section in pieces, each a frame of its own.
+    stream = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
+    try:
+        yield from iter(lambda: stream.read(4 * _CHUNK), b"")
+    except zstandard.ZstdError as error:
+        raise ValueError(error) from None

@@ -1,0 +1,20 @@
+"""What every search for a file shares."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from stackpeek.objects.binary import BinaryCache
+
+SYSTEM_DEBUG_DIR = "/usr/lib/debug"
+
+
+class Context(NamedTuple):
+    cache: BinaryCache
+    warn: Callable[[str], None]
+    debug_dirs: tuple[str, ...] = ()
+    """Folders on the host that the user named."""
+    use_debug_info: bool = True
+
+    @property
+    def host_debug_dirs(self) -> tuple[str, ...]:
+        return (*self.debug_dirs, SYSTEM_DEBUG_DIR)

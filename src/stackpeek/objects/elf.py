@@ -1,0 +1,191 @@
+"""The headers of an ELF file: segments, sections and notes."""
+
+import os
+import struct
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+from stackpeek.errors import BadFileError
+
+Reader = Callable[[int, int], memoryview]
+"""From (file offset, size) to the bytes there. Gives fewer where they end."""
+
+MAGIC = b"\x7fELF"
+ET_EXEC, ET_DYN = 2, 3
+PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 4, 0x6474E550
+SHT_SYMTAB, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 2, 7, 8, 11
+SHF_ALLOC, SHF_EXECINSTR, SHF_COMPRESSED = 0x2, 0x4, 0x800
+
+_NT_GNU_BUILD_ID = 3
+_SHN_XINDEX = 0xFFFF
+_MOST_SECTIONS = 1 << 20
+_LONGEST_NOTES = 1 << 16
+_LONGEST_SECTION_NAME = 256
+
+
+class NotElfError(BadFileError):
+    """The file is of some other format."""
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    file_size: int
+    memory_size: int
+    alignment: int
+
+    @property
+    def executable(self) -> bool:
+        return bool(self.flags & 1)
+
+    @property
+    def writable(self) -> bool:
+        return bool(self.flags & 2)
+
+
+class Section(NamedTuple):
+    name: str
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    alignment: int
+
+
+class Elf:
+    """Messages of the errors raised here complete a sentence that starts with the file's name."""
+
+    def __init__(self, read: Reader, *, has_sections: bool = True) -> None:
+        """An image in a process's memory has no sections, whatever its header says."""
+        self.read = read
+        header = bytes(read(0, 64))
+        if not header.startswith(MAGIC):
+            raise NotElfError("is not an ELF file")
+        if len(header) < 64:
+            raise BadFileError("is cut short in its ELF header")
+        if header[4] not in (1, 2) or header[5] != 1:
+            raise BadFileError("is not a little-endian ELF file of 32 or 64 bits")
+        self.is_64_bit = header[4] == 2
+        self.word = "Q" if self.is_64_bit else "I"
+        self.word_size = 8 if self.is_64_bit else 4
+        fields = struct.unpack_from(f"<HH4x3{self.word}4x6H", header, 16)
+        self.type: int = fields[0]
+        self.machine: int = fields[1]
+        self.segments = self._read_segments(offset=fields[3], count=fields[7])
+        self.loads = [segment for segment in self.segments if segment.type == PT_LOAD]
+        self.sections: list[Section] = []
+        self.lost_sections = False
+        if has_sections and fields[4]:
+            try:
+                self.sections = self._read_sections(fields[4], count=fields[9], names=fields[10])
+            except BadFileError:
+                self.lost_sections = True
+
+    def table(self, layout: str, offset: int, count: int) -> list[tuple[int, ...]]:
+        size = struct.calcsize(layout) * count
+        return list(struct.iter_unpack(layout, self.exactly(offset, size)))
+
+    def exactly(self, offset: int, size: int) -> memoryview:
+        data = self.read(offset, size)
+        if len(data) != size:
+            raise BadFileError("is cut short")
+        return data
+
+    def _read_segments(self, offset: int, count: int) -> list[Segment]:
+        if self.is_64_bit:
+            return [Segment(*row) for row in self.table("<IIQQ8xQQQ", offset, count)]
+        return [
+            Segment(kind, flags, start, address, file_size, memory_size, alignment)
+            for kind, start, address, file_size, memory_size, flags, alignment in self.table(
+                "<III4xIIII", offset, count
+            )
+        ]
+
+    def _read_sections(self, offset: int, count: int, names: int) -> list[Section]:
+        layout = f"<II4{self.word}I4x{self.word}{self.word_size}x"
+        # Numbers too large for the file's header stand in the first section's.
+        first = self.table(layout, offset, 1)[0]
+        count = count or first[5]
+        names = first[6] if names == _SHN_XINDEX else names
+        if not names < count <= _MOST_SECTIONS:
+            raise BadFileError("has damaged section headers")
+        rows = self.table(layout, offset, count)
+        strings = self.exactly(rows[names][4], rows[names][5])
+        return [
+            Section(c_string(strings[row[0] : row[0] + _LONGEST_SECTION_NAME]), *row[1:])
+            for row in rows
+        ]
+
+    @cached_property
+    def _sections_by_name(self) -> dict[str, Section]:
+        return {s.name: s for s in reversed(self.sections) if s.type != SHT_NOBITS and s.size}
+
+    def section(self, name: str) -> Section | None:
+        """The section of that name, if its content is in this file."""
+        return self._sections_by_name.get(name)
+
+    def segment(self, kind: int) -> Segment | None:
+        return next((s for s in self.segments if s.type == kind and s.file_size), None)
+
+    def load_at(self, address: int) -> Segment | None:
+        for load in self.loads:
+            if 0 <= address - load.address < load.memory_size:
+                return load
+        return None
+
+    def offset_of(self, address: int) -> int | None:
+        """The file offset of a virtual address, if its byte is in the file."""
+        for load in self.loads:
+            if 0 <= address - load.address < load.file_size:
+                return address - load.address + load.offset
+        return None
+
+    def read_at(self, address: int, size: int | None = None) -> memoryview:
+        """The file's bytes at a virtual address; by default, up to the end of their segment."""
+        load = self.load_at(address)
+        available = 0 if load is None else max(0, load.address + load.file_size - address)
+        if load is None or not available:
+            return memoryview(b"")
+        count = available if size is None else min(size, available)
+        return self.read(address - load.address + load.offset, count)
+
+    @cached_property
+    def code(self) -> list[range]:
+        """The virtual addresses of instructions."""
+        flags = SHF_ALLOC | SHF_EXECINSTR
+        return [
+            range(s.address, s.address + s.size) for s in self.sections if s.flags & flags == flags
+        ] or [range(s.address, s.address + s.memory_size) for s in self.loads if s.executable]
+
+    @cached_property
+    def build_id(self) -> str | None:
+        # A debug file keeps the program headers, but not always their offsets.
+        areas = [(s.offset, s.size, s.alignment) for s in self.sections if s.type == SHT_NOTE]
+        areas += [(s.offset, s.file_size, s.alignment) for s in self.segments if s.type == PT_NOTE]
+        for offset, size, alignment in areas[:64]:
+            notes = bytes(self.read(offset, min(size, _LONGEST_NOTES)))
+            if found := _find_build_id(notes, 8 if alignment == 8 else 4):
+                return found.hex()
+        return None
+
+
+def _find_build_id(notes: bytes, alignment: int) -> bytes | None:
+    position = 0
+    while position + 12 <= len(notes):
+        name_size, size, kind = struct.unpack_from("<III", notes, position)
+        name = notes[position + 12 : position + 12 + name_size]
+        start = position + 12 + name_size
+        start += -start % alignment
+        if kind == _NT_GNU_BUILD_ID and name == b"GNU\0" and start + size <= len(notes):
+            return notes[start : start + size]
+        position = start + size + -size % alignment
+    return None
+
+
+def c_string(data: memoryview | bytes) -> str:
+    return os.fsdecode(bytes(data).partition(b"\0")[0])

@@ -1,0 +1,41 @@
+"""Lines of source code, read under the target's root and nowhere else."""
+
+import os
+import re
+
+from stackpeek.objects.view import TargetView
+
+_LARGEST = 16 << 20
+_LONGEST_LINE = 1000
+_CODING = re.compile(rb"(?:[^\n]*\n)??[ \t\f]*#[^\n]*?coding[:=][ \t]*([-\w.]+)")  # PEP 263
+
+
+class SourceFiles:
+    def __init__(self, view: TargetView) -> None:
+        self._view = view
+        self._files: dict[str, tuple[list[bytes], str]] = {}
+
+    def line(self, path: str, number: int) -> str | None:
+        if path not in self._files:
+            content = self._read(path).removeprefix(b"\xef\xbb\xbf")
+            coding = _CODING.match(content)
+            self._files[path] = content.splitlines(), coding[1].decode() if coding else "utf-8"
+        lines, encoding = self._files[path]
+        if not 0 < number <= len(lines):
+            return None
+        line = lines[number - 1].strip()[:_LONGEST_LINE]
+        try:
+            return line.decode(encoding, "replace") or None
+        except (LookupError, ValueError):
+            return line.decode("utf-8", "replace") or None
+
+    def _read(self, path: str) -> bytes:
+        if self._view.root is None or path.startswith("<"):
+            return b""
+        try:
+            with self._view.root.open(self._view.absolute(path)) as file:
+                # Files of /proc have no size. Reading one may block, or tell of us instead.
+                size = os.fstat(file.number).st_size
+                return os.read(file.number, size) if 0 < size <= _LARGEST else b""
+        except OSError:
+            return b""

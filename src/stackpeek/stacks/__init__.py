@@ -1,0 +1,1 @@
+"""From threads to stacks: capture, unwind, merge."""

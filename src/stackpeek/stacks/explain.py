@@ -1,0 +1,63 @@
+"""Saying why a stack is short, and what in it was inferred."""
+
+import posixpath
+from collections.abc import Mapping
+
+from stackpeek.model import Miss, Symbol
+from stackpeek.stacks.capture import MOST_FRAMES
+from stackpeek.stacks.reader import RawThread
+
+
+def _where(found: Symbol | Miss) -> str:
+    return posixpath.basename(found.module) if found.module else "generated code"
+
+
+def truncation(thread: RawThread, names: Mapping[int, Symbol | Miss]) -> str | None:
+    if thread.capture.status.has_exited:
+        return "the thread has exited"
+    reasons = [_native_truncation(thread, names)]
+    if not all(stack.complete for _, stack in thread.python):
+        reasons.append("its outer Python frames are damaged, or changed as they were read")
+    return "; ".join(filter(None, reasons)) or None
+
+
+def _native_truncation(thread: RawThread, names: Mapping[int, Symbol | Miss]) -> str | None:
+    capture, walk = thread.capture, thread.walk
+    if walk.end == "complete":
+        return None
+    if capture.pc is None:
+        return f"no native frames: {capture.obstacle}".rstrip(".")
+    if not walk.frames:
+        return f"no native frames: no code was mapped at {capture.pc:#x} when the dump began"
+    last = walk.frames[-1]
+    found = names[last.instruction]
+    where = _where(found)
+    if walk.end == "lacks-register" and not capture.paused:
+        remedy = capture.obstacle or "--stop gets the rest"
+        return f"unwinding {where} needs a register that only a stop shows: {remedy}".rstrip(".")
+    if last.lacks_cfi:
+        if isinstance(found, Miss) and found.reason in ("unreadable", "file-changed", "corrupt"):
+            return found.detail
+        return f"{where} has neither unwind information nor a frame pointer here"
+    return {
+        "lacks-register": f"unwinding {where} needs a register that was not saved",
+        "lacks-memory": f"the frame of {where} leads outside the stack",
+        "unknown-code": f"the return address above {where} is not in any code",
+        "corrupt": f"the unwind information of {where} is damaged",
+        "too-deep": f"it is deeper than {MOST_FRAMES:,} frames",
+    }[walk.end]
+
+
+def notes(thread: RawThread, names: Mapping[int, Symbol | Miss], paired: bool) -> tuple[str, ...]:
+    found = []
+    if thread.frame_pointer_inferred:
+        found.append("the frame pointer was worked out from the stack, to spare the thread a stop")
+    followed = [names[frame.instruction] for frame in thread.walk.frames[:-1] if frame.lacks_cfi]
+    # A JIT compiler keeps frame pointers in all of its code. A library may not.
+    for where in dict.fromkeys(_where(f) for f in followed if f.file_offset is not None):
+        found.append(f"{where} has no unwind information here, so callers may be missing above it")
+    if not paired:
+        found.append("the first Python frames could not be placed among the native ones")
+    if thread.capture.pc is None and any(stack.entries for _, stack in thread.python):
+        found.append("the Python frames were read while they changed")
+    return tuple(found)

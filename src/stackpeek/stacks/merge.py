@@ -1,0 +1,100 @@
+"""Putting a thread's Python frames among its native ones, by stack address.
+
+Counting calls of the evaluation function would fail where it is nameless, split or inlined.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from stackpeek.cpython.frames import Entry
+from stackpeek.model import Frame, InlinedCall, Miss, Symbol
+from stackpeek.stacks.plumbing import is_plumbing
+from stackpeek.stacks.unwind import NativeFrame, Walk
+
+_EVALUATOR = "_PyEval_EvalFrameDefault"
+
+
+class Merged(NamedTuple):
+    frames: list[Frame]
+    """Outermost first."""
+    paired: bool
+    """False if some Python frames stand first only because their place is unknown."""
+
+
+def merge(
+    walk: Walk, names: Mapping[int, Symbol | Miss], entries: list[Entry], interpreter: str | None
+) -> Merged:
+    """`entries` are innermost first. `interpreter` is the module that holds CPython."""
+    frames: list[Frame] = []  # innermost first until the end
+    waiting = entries[::-1]
+    for native in walk.frames:
+        calls = _native_frames(native, names[native.instruction], interpreter)
+        python: list[Frame] = []
+        while waiting and _holds(native, waiting[-1].marker):
+            python += waiting.pop().frames
+        if python:
+            # What is inlined into the evaluator was called by the Python code.
+            at = next(
+                (i for i, call in enumerate(calls) if call.name == _EVALUATOR), len(calls) - 1
+            )
+            calls[at : at + 1] = [*python, calls[at]._replace(plumbing=True)]
+        frames += calls
+    for entry in reversed(waiting):
+        frames += entry.frames
+    # Beyond the end of a walk that was cut short, outermost is the right place.
+    reached = walk.frames[-1].stack_pointer if walk.frames else 0
+    beyond = walk.end != "complete" and all((e.marker or reached) >= reached for e in waiting)
+    return Merged(_fold_nameless(frames[::-1], interpreter), not waiting or beyond)
+
+
+def _holds(frame: NativeFrame, marker: int | None) -> bool:
+    # A step by frame pointer may span callers that it skipped, and one over a signal two stacks.
+    return (
+        marker is not None
+        and frame.stack_pointer <= marker < frame.frame_address
+        and not frame.lacks_cfi
+        and not frame.is_signal_frame
+    )
+
+
+def _native_frames(
+    native: NativeFrame, found: Symbol | Miss, interpreter: str | None
+) -> list[Frame]:
+    """Innermost first: the inlined calls, then the function."""
+    offset = found.file_offset
+    frame = Frame(
+        "native",
+        None,
+        address=native.pc,
+        module=found.module,
+        build_id=found.build_id,
+        file_offset=None if offset is None else offset + native.pc - native.instruction,
+    )
+    if isinstance(found, Miss):
+        return [frame._replace(miss=found)]
+    in_interpreter = found.module == interpreter
+    places: list[Symbol | InlinedCall] = [*reversed(found.inlined), found]
+    return [
+        frame._replace(
+            name=place.name,
+            file=place.file,
+            line=place.line,
+            inlined=place is not found,
+            plumbing=is_plumbing(place.name, in_interpreter),
+        )
+        for place in places
+    ]
+
+
+def _fold_nameless(frames: list[Frame], interpreter: str | None) -> list[Frame]:
+    """In a stripped interpreter, the nameless frames that lead up to Python code are plumbing."""
+    leads_to_python = False
+    for index in reversed(range(len(frames))):
+        frame = frames[index]
+        if frame.kind == "python":
+            leads_to_python = True
+        elif frame.module != interpreter:
+            leads_to_python = False
+        elif frame.name is None and leads_to_python:
+            frames[index] = frame._replace(plumbing=True)
+    return frames

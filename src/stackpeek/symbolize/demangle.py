@@ -1,0 +1,37 @@
+"""Readable names for C++ and Rust symbols."""
+
+import re
+from functools import lru_cache
+
+_LONGEST = 1 << 14
+_RUST_LEGACY = re.compile(r"(.*)::h[0-9a-f]{16}( \(\..*\))?")
+_RUST_ESCAPE = re.compile(r"(?:^|(?<=::))_(?=\$)|\$(\w+?)\$|\.\.")
+_RUST_ESCAPES = {
+    "SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(", "RP": ")", "C": ",",
+}  # fmt: skip
+
+
+@lru_cache(maxsize=1 << 16)
+def demangle(name: str) -> str:
+    """A name that is not mangled, or not validly, comes back as it is."""
+    if not name.startswith(("_Z", "_R")) or len(name) > _LONGEST:
+        return name
+    import pycxxfilt
+
+    try:
+        readable = pycxxfilt.demangle(name) or name
+    except ValueError:
+        return name
+    # Rust's older scheme is C++'s, with a hash at the end and punctuation spelled out.
+    if "17h" in name and (legacy := _RUST_LEGACY.fullmatch(readable)):
+        return _RUST_ESCAPE.sub(_unescape, legacy[1])
+    return readable
+
+
+def _unescape(match: re.Match[str]) -> str:
+    code = match[1]
+    if code is None:
+        return "::" if match[0] == ".." else ""
+    if re.fullmatch("u[0-9a-f]{1,5}", code):
+        return chr(int(code[1:], 16))
+    return _RUST_ESCAPES.get(code, match[0])
