@@ -1,6 +1,7 @@
 """A dump as text that reads like a Python traceback: the most recent call is last."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -17,7 +18,8 @@ _STATES = {
     "t": "stopped by a debugger",
     "Z": "exited",
 }
-_NAME_COLUMN = 60
+_ABI_TAG = re.compile(r"\.cpython-[\w-]+(?=\.so)")
+_NAME_COLUMN = 56
 _LONGEST_COMMAND = 300
 _LONGEST_CYCLE = 12
 _FEWEST_REPEATS = 4
@@ -76,13 +78,16 @@ def _thread(thread: Thread, style: Style) -> Iterator[str]:
 
 def _shown(frames: Sequence[Frame], style: Style) -> list[Frame]:
     last_python = max((i for i, frame in enumerate(frames) if frame.kind == "python"), default=0)
-    return [
+    shown = [
         frame
         for index, frame in enumerate(frames)
         if frame.kind == "python"
-        or index == len(frames) - 1
         or not ((style.fold and frame.plumbing) or (style.native_last and index < last_python))
     ]
+    # The module that the thread is in always shows.
+    if frames and not (shown and shown[-1].module == frames[-1].module):
+        shown.append(frames[-1])
+    return shown
 
 
 def _blocks(frames: list[Frame], style: Style) -> Iterator[str]:
@@ -93,7 +98,7 @@ def _blocks(frames: list[Frame], style: Style) -> Iterator[str]:
         run = list(group)
         if key is not None and len(run) > 2:
             label = f"… {len(run) - 1} frames without a name"
-            yield _native_line(label, _basename(key[0]), style.palette)
+            yield _native_line(label, _module_name(key[0], style), style.palette)
             run = run[-1:]
         for frame in run:
             yield _python(frame, style.palette) if frame.kind == "python" else _native(frame, style)
@@ -110,8 +115,12 @@ def _basename(path: str | None) -> str:
     return posixpath.basename(path or "")
 
 
+def _module_name(path: str | None, style: Style) -> str:
+    return _ABI_TAG.sub("", _basename(path)) if style.fold else _basename(path)
+
+
 def _native(frame: Frame, style: Style) -> str:
-    where = _basename(frame.module)
+    where = _module_name(frame.module, style)
     if frame.file and frame.line:
         where += f"  {_basename(frame.file) if style.fold else frame.file}:{frame.line}"
     if frame.name is not None:

@@ -7,10 +7,13 @@ _TOKEN = re.compile(
     r"|\boperator(?: ?\(\)|<=>|<<=?|>>=?|[<>]=?|->\*?| [\w ]*\w)|[<>()]"
 )
 _QUALIFIERS = re.compile(r"(?<=\))(?: const| volatile| &&?)+")
+_CLONE = r"(?:\.(?:cold|constprop|isra|llvm|localalias|lto_priv|part)(?:\.\d+)?)+"
+_CLONE_SUFFIX = re.compile(rf"(?:{_CLONE}| \({_CLONE}\))$")
 
 
 def shorten(name: str) -> str:
-    """Leave out template arguments, parameters, qualifiers and the return type."""
+    """Leave out template arguments, parameters, qualifiers, the return type and a clone's tag."""
+    name = _CLONE_SUFFIX.sub("", name) or name
     if "(" not in name and "<" not in name:
         return name
     kept: list[str] = []
@@ -42,7 +45,7 @@ def shorten(name: str) -> str:
 
 
 def _elide(group: str, before: str) -> str:
-    # Rust's "<Type as Trait>::method" and a compiler's " (.cold)" are part of the name.
+    # Rust's "<Type as Trait>::method" and a JIT compiler's "f (file.js)" are part of the name.
     if len(group) == 2 or not before or before.endswith(" "):
         return group
     return f"{group[0]}…{group[-1]}"

@@ -85,7 +85,7 @@ def _inflate(algorithm: int, data: memoryview, size: int) -> memoryview:
 
 
 def _zlib_chunks(data: memoryview) -> Iterator[bytes]:
-    from isal import igzip_lib, isal_zlib
+    from isal import igzip_lib
 
     stream = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
     position = 0
@@ -94,7 +94,7 @@ def _zlib_chunks(data: memoryview) -> Iterator[bytes]:
             piece = data[position : position + (_CHUNK if stream.needs_input else 0)]
             position += len(piece)
             yield stream.decompress(piece, 4 * _CHUNK)
-    except isal_zlib.error as error:
+    except igzip_lib.IsalError as error:  # type: ignore[misc]  # its stub says it is an instance
         raise ValueError(error) from None
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from stackpeek.cpython.frames import Entry
 from stackpeek.model import Frame, InlinedCall, Miss, Symbol
-from stackpeek.stacks.plumbing import is_plumbing
+from stackpeek.stacks.plumbing import is_plumbing, mark_nameless
 from stackpeek.stacks.unwind import NativeFrame, Walk
 
 _EVALUATOR = "_PyEval_EvalFrameDefault"
@@ -44,7 +44,8 @@ def merge(
     # Beyond the end of a walk that was cut short, outermost is the right place.
     reached = walk.frames[-1].stack_pointer if walk.frames else 0
     beyond = walk.end != "complete" and all((e.marker or reached) >= reached for e in waiting)
-    return Merged(_fold_nameless(frames[::-1], interpreter), not waiting or beyond)
+    frames = mark_nameless(frames[::-1], interpreter, walk.end == "complete")
+    return Merged(frames, not waiting or beyond)
 
 
 def _holds(frame: NativeFrame, marker: int | None) -> bool:
@@ -84,17 +85,3 @@ def _native_frames(
         )
         for place in places
     ]
-
-
-def _fold_nameless(frames: list[Frame], interpreter: str | None) -> list[Frame]:
-    """In a stripped interpreter, the nameless frames that lead up to Python code are plumbing."""
-    leads_to_python = False
-    for index in reversed(range(len(frames))):
-        frame = frames[index]
-        if frame.kind == "python":
-            leads_to_python = True
-        elif frame.module != interpreter:
-            leads_to_python = False
-        elif frame.name is None and leads_to_python:
-            frames[index] = frame._replace(plumbing=True)
-    return frames

@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := $(shell find native -name '*.[ch]pp')
+BUILD_TOOLS := nanobind scikit-build-core cmake ninja
+
+.PHONY: demo test lint bench clean test-packages
+
+demo: $(VENV)/installed
+	$(BIN)/python examples/demo/run.py
+
+test: test-packages lint
+	$(BIN)/pytest
+
+lint: $(VENV)/installed-test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	printf '%s\n' $(filter %.cpp,$(NATIVE)) | xargs -n1 -P"$$(nproc)" $(BIN)/clang-tidy --quiet -p build/dev
+
+# Timed as users have it: installed from a wheel, with its bytecode compiled.
+bench: test-packages
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet '.[bench]'
+	.venv-bench/bin/python -m benchmarks $(ONLY)
+
+clean:
+	rm -rf build $(VENV) .venv-bench
+
+test-packages:
+	scripts/install-packages $$(grep -v '^#' tests/packages.txt)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' \
+		2>/dev/null || scripts/install-packages python3-venv python3-dev
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml CMakeLists.txt $(NATIVE) | $(BIN)/pip
+	$(BIN)/pip install --quiet $(BUILD_TOOLS)
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pip install --quiet --no-build-isolation -Cbuild-dir=build/dev -e .
+	touch $@
+
+$(VENV)/installed-test: $(VENV)/installed
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pip install --quiet --no-build-isolation -Cbuild-dir=build/dev -e '.[test]'
+	touch $@

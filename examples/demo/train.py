@@ -1,0 +1,20 @@
+"""A job that hangs in a library: python train.py LIBRARY"""
+
+import ctypes
+import queue
+import sys
+import threading
+
+collective = ctypes.CDLL(sys.argv[1])
+
+
+def prefetch(requests):
+    requests.get()
+
+
+def train_step():
+    collective.all_reduce()
+
+
+threading.Thread(target=prefetch, args=(queue.SimpleQueue(),), name="loader", daemon=True).start()
+train_step()
