@@ -29,11 +29,12 @@ nb::object number_or_none(uint32_t number) {
     return number == 0 ? nb::none() : nb::object(nb::int_(number));
 }
 
-nb::list lookup(HeldDwarf& self, const std::vector<uint64_t>& addresses, unsigned threads) {
+nb::list lookup(HeldDwarf& self, const std::vector<uint64_t>& addresses,
+                const std::vector<bool>& lines_only, unsigned threads) {
     nb::list found;
     Texts texts;
     for (const auto& location :
-         without_gil([&] { return self.reader.lookup(addresses, threads); })) {
+         without_gil([&] { return self.reader.lookup(addresses, lines_only, threads); })) {
         if (location.places.empty()) {
             found.append(nb::none());
             continue;

@@ -8,10 +8,13 @@
 namespace stackpeek::dwarf {
 namespace {
 
-Location locate(LineTable& lines, FunctionIndex& functions, uint64_t address,
+Location locate(LineTable& lines, FunctionIndex* functions, uint64_t address,
                 std::vector<Body>& bodies) {
     Location location;
-    location.function_start = functions.find(address, bodies);
+    bodies.clear();
+    if (functions != nullptr) {
+        location.function_start = functions->find(address, bodies);
+    }
     std::optional<Position> position = lines.find(address);
     if (bodies.empty() && position) {
         bodies.emplace_back(); // assembly has lines, but often no function
@@ -42,7 +45,8 @@ Dwarf::Dwarf(const Sections& sections, Range code)
     }
 }
 
-std::vector<Dwarf::Query> Dwarf::sort_by_unit(const std::vector<uint64_t>& addresses) const {
+std::vector<Dwarf::Query> Dwarf::sort_by_unit(const std::vector<uint64_t>& addresses,
+                                              const std::vector<bool>& lines_only) const {
     std::vector<Query> queries;
     queries.reserve(addresses.size());
     for (size_t position = 0; position < addresses.size(); ++position) {
@@ -54,7 +58,8 @@ std::vector<Dwarf::Query> Dwarf::sort_by_unit(const std::vector<uint64_t>& addre
             return false;
         });
         if (first != UINT32_MAX) {
-            queries.push_back({first, addresses[position], position});
+            const bool wants_function = position >= lines_only.size() || !lines_only[position];
+            queries.push_back({first, wants_function, addresses[position], position});
         }
     }
     std::sort(queries.begin(), queries.end(), [](const Query& a, const Query& b) {
@@ -78,7 +83,9 @@ void Dwarf::answer_unit(const std::vector<Query>& queries, size_t first,
             LineTable& lines = decoded.lines ? *decoded.lines : decoded.lines.emplace(unit);
             FunctionIndex& functions =
                 decoded.functions ? *decoded.functions : decoded.functions.emplace(unit);
-            locations[queries[i].position] = locate(lines, functions, queries[i].address, bodies);
+            const Query& query = queries[i];
+            locations[query.position] =
+                locate(lines, query.wants_function ? &functions : nullptr, query.address, bodies);
         } catch (const Corrupt& error) {
             decoded.damaged = true;
             note_fault(error.what());
@@ -86,9 +93,10 @@ void Dwarf::answer_unit(const std::vector<Query>& queries, size_t first,
     }
 }
 
-std::vector<Location> Dwarf::lookup(const std::vector<uint64_t>& addresses, unsigned threads) {
+std::vector<Location> Dwarf::lookup(const std::vector<uint64_t>& addresses,
+                                    const std::vector<bool>& lines_only, unsigned threads) {
     const std::scoped_lock lock(lookup_mutex_);
-    const std::vector<Query> queries = sort_by_unit(addresses);
+    const std::vector<Query> queries = sort_by_unit(addresses, lines_only);
     std::vector<size_t> firsts;
     for (size_t i = 0; i < queries.size(); ++i) {
         if (i == 0 || queries[i].unit != queries[i - 1].unit) {

@@ -28,7 +28,8 @@ class Dwarf {
     Dwarf(const Sections& sections, Range code);
 
     // The results point into this object.
-    std::vector<Location> lookup(const std::vector<uint64_t>& addresses, unsigned threads);
+    std::vector<Location> lookup(const std::vector<uint64_t>& addresses,
+                                 const std::vector<bool>& lines_only, unsigned threads);
 
     // Describes the first damage met so far, or is empty.
     std::string fault();
@@ -41,11 +42,13 @@ class Dwarf {
     };
     struct Query {
         uint32_t unit;
+        bool wants_function;
         uint64_t address;
         size_t position;
     };
 
-    [[nodiscard]] std::vector<Query> sort_by_unit(const std::vector<uint64_t>& addresses) const;
+    [[nodiscard]] std::vector<Query> sort_by_unit(const std::vector<uint64_t>& addresses,
+                                                  const std::vector<bool>& lines_only) const;
     void answer_unit(const std::vector<Query>& queries, size_t first,
                      std::vector<Location>& locations);
     void note_fault(const char* fault);

@@ -127,7 +127,6 @@ FunctionIndex::Tree FunctionIndex::read_tree(uint64_t offset) const {
 }
 
 uint64_t FunctionIndex::find(uint64_t address, std::vector<Body>& bodies) {
-    bodies.clear();
     const auto* function = functions_.find(address);
     if (function == nullptr && !thorough_) {
         index(true);

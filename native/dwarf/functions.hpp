@@ -18,7 +18,7 @@ class FunctionIndex {
   public:
     explicit FunctionIndex(const Unit& unit);
 
-    // Replaces the content of `bodies` with those around `address`, innermost first. Returns
+    // Appends to `bodies` those around `address`, innermost first. Returns
     // where the function's piece of code that holds the address starts.
     uint64_t find(uint64_t address, std::vector<Body>& bodies);
 

@@ -10,6 +10,7 @@ from typing_extensions import Buffer
 
 _ElfSymbol: TypeAlias = tuple[str, int, int, int]
 _Place: TypeAlias = tuple[str | None, str | None, int | None, int | None]
+Location: TypeAlias = tuple[int, list[_Place]]
 _End: TypeAlias = Literal[
     "complete", "unknown-code", "no-cfi", "lacks-register", "lacks-memory", "corrupt", "too-deep"
 ]
@@ -59,12 +60,13 @@ class Dwarf:
     def __init__(self, sections: dict[str, Buffer], code_start: int, code_end: int, /) -> None:
         """`sections` are named without ".debug_". Entries outside the code were discarded."""
     def lookup(
-        self, addresses: Sequence[int], threads: int, /
-    ) -> list[tuple[int, list[_Place]] | None]:
+        self, addresses: Sequence[int], lines_only: Sequence[bool], threads: int, /
+    ) -> list[Location | None]:
         """For each address, where its function starts, and the places that it lies in.
 
         A place is (function, file, line, column). The first is in the function itself, and each
-        further one in a call that was inlined into the one before.
+        further one in a call that was inlined into the one before. `lines_only`, which may be
+        empty, marks the addresses for which no function is sought.
         """
     @property
     def fault(self) -> str:

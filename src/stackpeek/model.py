@@ -53,6 +53,10 @@ class Miss(NamedTuple):
     module: str | None = None
     build_id: str | None = None
     file_offset: int | None = None
+    file: str | None = None
+    """Line tables also cover the padding after a function, and code that has lost its symbol."""
+    line: int | None = None
+    column: int | None = None
 
     @property
     def name(self) -> None:

@@ -7,13 +7,10 @@ _TOKEN = re.compile(
     r"|\boperator(?: ?\(\)|<=>|<<=?|>>=?|[<>]=?|->\*?| [\w ]*\w)|[<>()]"
 )
 _QUALIFIERS = re.compile(r"(?<=\))(?: const| volatile| &&?)+")
-_CLONE = r"(?:\.(?:cold|constprop|isra|llvm|localalias|lto_priv|part)(?:\.\d+)?)+"
-_CLONE_SUFFIX = re.compile(rf"(?:{_CLONE}| \({_CLONE}\))$")
 
 
 def shorten(name: str) -> str:
-    """Leave out template arguments, parameters, qualifiers, the return type and a clone's tag."""
-    name = _CLONE_SUFFIX.sub("", name) or name
+    """Leave out template arguments, parameters, qualifiers and the return type."""
     if "(" not in name and "<" not in name:
         return name
     kept: list[str] = []

@@ -42,9 +42,9 @@ def symbol_object(found: Symbol | Miss) -> dict[str, object]:
         "module": found.module,
         "build_id": found.build_id,
         "file_offset": hexadecimal(found.file_offset),
-        "file": symbol and symbol.file,
-        "line": symbol and symbol.line,
-        "column": symbol and symbol.column,
+        "file": found.file,
+        "line": found.line,
+        "column": found.column,
         "inlined": [
             {"name": call.name, "file": call.file, "line": call.line, "column": call.column}
             for call in (symbol.inlined if symbol else ())

@@ -44,10 +44,7 @@ def dump_process(pid: int, context: Context, stops: Stops, native: bool) -> Proc
     addresses = [frame.instruction for thread in raw.values() for frame in thread.walk.frames]
     # Its memory goes when a process exits or execs, and with it all that we read from there.
     if not any(memory.read(mapping.start, 1) for mapping in space.mappings if mapping.executable):
-        raise NoSuchProcessError(
-            f"process {process.pid} exited or started another program during the dump. "
-            "If it still runs, try again."
-        )
+        raise _vanished(process)
     names = dict(zip(addresses, symbolize_process(space, addresses), strict=True)) if native else {}
 
     builder = ThreadBuilder(SourceFiles(space.view), names, thread_names, runtime, native)
@@ -66,6 +63,13 @@ def dump_process(pid: int, context: Context, stops: Stops, native: bool) -> Proc
     )
 
 
+def _vanished(process: LiveProcess) -> NoSuchProcessError:
+    return NoSuchProcessError(
+        f"process {process.pid} exited or started another program during the dump. "
+        "If it still runs, try again."
+    )
+
+
 def _now() -> str:
     seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{milliseconds:03}Z"
@@ -76,8 +80,8 @@ def _architecture(space: AddressSpace) -> Architecture:
     files = (space.file_of(mapping) for mapping in space.mappings if mapping.executable)
     elf = next((file.elf for file in files if isinstance(file, ObjectFile)), None)
     if elf is None:
-        space.process.read_maps()  # says so if the process has exited
-    if elf is None or elf.machine not in BY_ELF_MACHINE or not elf.is_64_bit:
+        raise _vanished(space.process)
+    if elf.machine not in BY_ELF_MACHINE or not elf.is_64_bit:
         raise UnsupportedError(
             f"process {space.process.pid} is not an x86-64 program, and only those can be dumped. "
             "`stackpeek symbolize process` works on it."

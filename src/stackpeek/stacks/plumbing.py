@@ -33,7 +33,6 @@ _STARTS_THREADS = ("libc.so", "libc-", "libpthread", "libstdc++.so", "ld-musl")
 def is_plumbing(name: str | None, in_interpreter: bool) -> bool:
     if name is None:
         return False
-    name = name.partition(".")[0]  # compilers add .cold, .isra.0 and .lto_priv.0
     return bool(_ANYWHERE.fullmatch(name) or (in_interpreter and _IN_INTERPRETER.fullmatch(name)))
 
 

@@ -9,9 +9,17 @@ _RUST_ESCAPE = re.compile(r"(?:^|(?<=::))_(?=\$)|\$(\w+?)\$|\.\.")
 _RUST_ESCAPES = {
     "SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(", "RP": ")", "C": ",",
 }  # fmt: skip
+_CLONE_TAGS = re.compile(
+    r"(?<=.)(?:\.(?:cold|constprop|isra|llvm|localalias|lto_priv|part|__uniq)(?:\.\d+)?)+$"
+)
 
 
 @lru_cache(maxsize=1 << 16)
+def function_name(symbol: str) -> str:
+    """The name in the source: a compiler tags the copies and pieces that it makes of a function."""
+    return demangle(_CLONE_TAGS.sub("", symbol) if "." in symbol else symbol)
+
+
 def demangle(name: str) -> str:
     """A name that is not mangled, or not validly, comes back as it is."""
     if not name.startswith(("_Z", "_R")) or len(name) > _LONGEST:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from stackpeek import _core
 from stackpeek.model import InlinedCall, Miss, Symbol
 from stackpeek.objects.object_file import ObjectFile, Shortfall
-from stackpeek.symbolize.demangle import demangle
+from stackpeek.symbolize.demangle import function_name
 
 _MOST_THREADS = 8
-_ADDRESSES_PER_THREAD = 8
+_PER_THREAD = 8
 
 _Found = tuple[str, int, int, int]  # name, start, size, type
 
@@ -58,18 +58,13 @@ def _miss(file: ObjectFile, address: int, bias: int, why: Shortfall) -> Miss:
 
 def _name(file: ObjectFile, addresses: list[int], bias: int) -> list[Symbol | Miss]:
     symbols = _find_symbols(file, addresses)
-    # Between the functions of a complete table lies only padding, which DWARF would search for.
-    ask_all = None not in symbols or file.is_stripped
-    asked = addresses if ask_all else [a for a, s in zip(addresses, symbols, strict=True) if s]
-    threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS, len(asked) // _ADDRESSES_PER_THREAD)
-    locations = iter(file.dwarf.lookup(asked, threads) if file.dwarf else ())
+    locations = _find_locations(file, addresses, symbols)
     faults = file.report_faults()
     why = _explain_miss(file, faults) if None in symbols else None
 
     path, build_id, offset_of = file.path, file.elf.build_id, file.elf.offset_of
     results: list[Symbol | Miss] = []
-    for address, symbol in zip(addresses, symbols, strict=True):
-        location = next(locations, None) if symbol or ask_all else None
+    for address, symbol, location in zip(addresses, symbols, locations, strict=True):
         name = source = line = column = None
         start = 0
         inlined: tuple[InlinedCall, ...] = ()
@@ -78,15 +73,19 @@ def _name(file: ObjectFile, addresses: list[int], bias: int) -> list[Symbol | Mi
             name, source, line, column = places[0]
             if len(places) > 1:
                 inlined = tuple(
-                    [InlinedCall(n and demangle(n), f, ln, c) for n, f, ln, c in places[1:]]
+                    [InlinedCall(n and function_name(n), f, ln, c) for n, f, ln, c in places[1:]]
                 )
         if symbol is not None:
-            name, start = symbol[0], symbol[1]
+            # Symbols know the public alias. But where identical C++ functions share their code,
+            # only DWARF's name goes with DWARF's lines.
+            if not (name and start == symbol[1] and name.startswith("_Z")):
+                name = symbol[0]
+            start = symbol[1]
         if name is not None:
             results.append(
                 Symbol(
                     address + bias,
-                    demangle(name),
+                    function_name(name),
                     start,
                     address - start,
                     path,
@@ -99,8 +98,21 @@ def _name(file: ObjectFile, addresses: list[int], bias: int) -> list[Symbol | Mi
                 )
             )
         elif why is not None:
-            results.append(_miss(file, address, bias, why))
+            miss = _miss(file, address, bias, why)
+            results.append(miss._replace(file=source, line=line, column=column))
     return results
+
+
+def _find_locations(
+    file: ObjectFile, addresses: list[int], symbols: list[_Found | None]
+) -> "Sequence[_core.Location | None]":
+    if file.dwarf is None:
+        return [None] * len(addresses)
+    threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS, len(addresses) // _PER_THREAD)
+    # Between the functions of a complete table lies only padding. Searching for it is slow.
+    complete = None in symbols and not file.is_stripped
+    padding = [symbol is None for symbol in symbols] if complete else []
+    return file.dwarf.lookup(addresses, padding, threads)
 
 
 def _explain_miss(file: ObjectFile, faults: list[str]) -> Shortfall:

@@ -1,0 +1,46 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import stackpeek
+from tests.rigs import llvm
+from tests.rigs.toolchain import build
+
+
+@pytest.fixture(scope="module")
+def program(module_folder):
+    return build(module_folder / "program", "inlines.cpp", "-g", "-O2", compiler="g++")
+
+
+def test_threads_may_share_it(program):
+    addresses = llvm.instructions(program)
+    expected = stackpeek.Symbolizer().elf(program).symbolize(addresses)
+    with stackpeek.Symbolizer() as shared, ThreadPoolExecutor(8) as pool:
+        results = pool.map(lambda _: shared.elf(program).symbolize(addresses), range(32))
+        assert all(result == expected for result in results)
+
+
+@pytest.mark.parametrize("addresses", [[-1], [2**64], ["0x10"], [1.0], 16])
+def test_what_is_no_address_is_refused(program, addresses):
+    with pytest.raises(stackpeek.BadAddressError):
+        stackpeek.Symbolizer().elf(program).symbolize(addresses)
+
+
+def test_closed_source_says_so(program):
+    with stackpeek.Symbolizer() as symbolizer:
+        source = symbolizer.elf(program)
+        assert source.symbolize(iter([0x1100]))
+    with pytest.raises(stackpeek.StackpeekError, match="closed"):
+        source.symbolize([0])
+
+
+def test_every_public_name_exists():
+    assert all(hasattr(stackpeek, name) for name in stackpeek.__all__)
+
+
+def test_importing_the_package_loads_no_layer():
+    script = "import stackpeek, sys; print(*sorted(m for m in sys.modules if 'stackpeek.' in m))"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert loaded == ["stackpeek.errors", "stackpeek.model"]

@@ -1,0 +1,130 @@
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.rigs import needs
+from tests.rigs.targets import OWN_PIDS, PROGRAMS, wait_until
+from tests.rigs.tool import AS_USER, Tool, as_user, names, tool, without_capabilities
+
+NO_SUCH_PID = 2**22 + 1
+WAIT = ("sh", "-c", "echo ready; read line")
+
+
+@pytest.fixture
+def job(start):
+    return start(sys.executable, PROGRAMS / "callbacks.py").settle()
+
+
+def test_text_reads_like_a_traceback(job):
+    text = tool.run("dump", job.pid).stdout
+    assert text.startswith(f"Process {job.pid}: {sys.executable} ")
+    assert f'\nThread {job.pid} "MainThread": sleeping in read\n' in text
+    assert f'  File "{PROGRAMS}/callbacks.py", line 22, in rest\n    block(*arguments)\n' in text
+    assert "_PyEval_EvalFrameDefault" not in text
+    assert "\x1b" not in text
+
+
+def test_flags_choose_the_frames(job):
+    def text(*flags):
+        return tool.run("remote", "-p", job.pid, *flags).stdout
+
+    assert "_PyEval_EvalFrameDefault" in text("--native-all")
+    assert "  | " not in text("--no-native")
+    assert "| list_sort" in text("--native")
+    assert "| list_sort" not in text("--native-last")
+    assert "| time_sleep" in text("--native-last")
+    assert all(names(t, "native") == [] for t in tool.dump(job.pid, "--no-native")["threads"])
+
+
+def test_json_has_the_promised_fields(job):
+    (document,) = tool.lines("dump", job.pid)
+    assert (document["format"], document["errors"]) == (1, [])
+    (process,) = document["processes"]
+    assert process.keys() >= {"pid", "ns_pid", "host", "time", "rank", "container", "command"}
+    thread = process["threads"][0]
+    assert thread.keys() >= {"tid", "ns_tid", "name", "state", "holds_gil", "truncated"}
+    assert thread["waiting_on"].keys() >= {"syscall", "detail", "owner_tid"}
+    by_kind = {frame["kind"]: frame for frame in thread["frames"]}
+    assert by_kind["python"].keys() >= {"name", "qualname", "file", "line"}
+    assert by_kind["native"].keys() >= {"name", "module", "address", "file", "line", "inlined"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "coloured"),
+    [((), {}, True), (("--no-color",), {}, False), ((), {"NO_COLOR": "1"}, False)],
+)
+def test_colour_on_a_terminal(start, flags, variables, coloured):
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as terminal:
+        command = tool.command("dump", start(*WAIT).pid, *flags)
+        subprocess.run(command, stdout=terminal, env=os.environ | {"TERM": "xterm"} | variables)
+        assert (b"\x1b[" in screen.read(4096)) == coloured
+
+
+def test_targets_text_stays_text(start):
+    script = r"""if True:
+        import threading, time
+        threading.current_thread().name = "\x1b]0;name\a"
+        exec(compile("print('ready', flush=True); time.sleep(999)", "\x1b[2J\n\u202e", "exec"))
+    """
+    text = tool.run("dump", start(sys.executable, "-c", script, "\x1b[1m").settle().pid).stdout
+    assert all(line.isprintable() for line in text.split("\n"))
+    assert r'"\x1b]0;name\x07"' in text
+    assert r'File "\x1b[2J\n\u202e"' in text
+
+
+def test_some_targets_answer_and_some_do_not(job):
+    (document,) = tool.lines("dump", job.pid, NO_SUCH_PID, status=3)
+    assert [process["pid"] for process in document["processes"]] == [job.pid]
+    assert [error["target"] for error in document["errors"]] == [str(NO_SUCH_PID)]
+
+
+@pytest.mark.parametrize("arguments", [(), ("abc",), ("0",), ("1", "--stop", "--no-block")])
+def test_wrong_usage(arguments):
+    assert "stackpeek dump --help" in tool.error("dump", *arguments, status=2)
+
+
+@pytest.mark.parametrize("command", [("dump",), ("symbolize", "process", "0", "-p")])
+class TestFailures:
+    def test_no_such_process(self, command):
+        assert f"there is no process {NO_SUCH_PID}" in tool.error(*command, NO_SUCH_PID)
+
+    def test_process_that_has_exited(self, command, start):
+        target = start(*WAIT)
+        target.send_signal(signal.SIGKILL)
+        wait_until(lambda: target.status("State").startswith("Z"))
+        assert "has exited" in tool.error(*command, target.pid)
+
+    def test_another_users_process(self, command, start):
+        assert "belongs to another user (uid 0)" in as_user().error(*command, start(*WAIT).pid)
+
+    def test_root_without_the_capability(self, command, start):
+        weak = without_capabilities("sys_ptrace", "sys_admin", "perfmon")
+        assert "lacks CAP_SYS_PTRACE" in weak.error(*command, start(*AS_USER, *WAIT).pid)
+
+    def test_hosts_pid_inside_a_container(self, command, start):
+        needs.root()
+        inside = Tool("unshare", *OWN_PIDS)
+        assert "runs in a PID namespace" in inside.error(*command, start(*WAIT).pid)
+
+
+def test_root_that_may_trace_but_not_read(start):
+    weak = without_capabilities("dac_override", "dac_read_search")
+    assert "CAP_DAC_READ_SEARCH" in weak.error("dump", start(*AS_USER, *WAIT).pid)
+
+
+def test_process_that_exits_midway_gives_a_dump_or_one_message(start):
+    script = "import os, sys, time; print('ready', flush=True); time.sleep(float(sys.argv[1]))"
+    statuses = set()
+    for step in range(25):
+        target = start(sys.executable, "-c", script, str(step**2 / 400))
+        result = subprocess.run(tool.command("dump", target.pid), capture_output=True, text=True)
+        statuses.add(result.returncode)
+        if result.returncode:
+            (message,) = result.stderr.splitlines()
+            assert "exited" in message
+    assert statuses == {0, 1}

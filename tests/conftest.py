@@ -1,0 +1,75 @@
+import os
+import shutil
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.rigs import roots
+from tests.rigs.targets import PROGRAMS, Target
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+# A developer's own debuginfod server or colour settings must not reach the tests.
+for name in ("DEBUGINFOD_URLS", "NO_COLOR"):
+    os.environ.pop(name, None)
+
+
+def _fail_a_skip_in_ci(report):
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"No test may skip in CI. {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_a_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_a_skip_in_ci((yield))
+
+
+def _open_folder():
+    """Unlike pytest's own folders, one that the tests' unprivileged user can enter."""
+    path = Path(tempfile.mkdtemp(prefix="stackpeek-test-")).resolve()
+    path.chmod(0o755)
+    yield path
+    shutil.rmtree(path)
+
+
+folder = pytest.fixture(_open_folder, name="folder")
+module_folder = pytest.fixture(_open_folder, name="module_folder", scope="module")
+session_folder = pytest.fixture(_open_folder, name="session_folder", scope="session")
+
+
+@pytest.fixture
+def start(folder):
+    """Starts a command in `folder`, waits until it is ready, and ends it after the test."""
+    with ExitStack() as targets:
+        yield lambda *command, **options: targets.enter_context(
+            Target(command, **{"cwd": folder} | options)
+        )
+
+
+@pytest.fixture(scope="session")
+def pristine_root(session_folder):
+    return roots.make_python_root(session_folder / "root")
+
+
+@pytest.fixture
+def root(pristine_root, folder):
+    """A container's file tree. Add to it and replace its files, but do not write into them."""
+    shutil.copytree(pristine_root, folder / "root", symlinks=True, copy_function=os.link)
+    return folder / "root"
+
+
+@pytest.fixture
+def servant(start):
+    """A Python process that runs whatever line it is asked to."""
+    return start(sys.executable, PROGRAMS / "servant.py")

@@ -1,0 +1,56 @@
+import sys
+
+import pytest
+
+import stackpeek
+from tests.rigs import needs
+from tests.rigs.targets import OWN_PIDS
+from tests.rigs.tool import Tool, tool
+
+THREAD = """if True:
+    import threading, time
+    thread = threading.Thread(target=time.sleep, args=(999,))
+    thread.start()
+    print("ready", thread.native_id, flush=True)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _root():
+    needs.root()
+
+
+def test_ids_translate_both_ways_in_each_container(start):
+    for target in [start("unshare", *OWN_PIDS, sys.executable, "-c", THREAD) for _ in range(2)]:
+        inner_tid, tid = int(target.greeting), target.thread_ids()[1]
+        assert [stackpeek.namespace_pid(each) for each in (target.pid, tid)] == [1, inner_tid]
+        assert stackpeek.host_pid(inner_tid, within=target.pid) == tid
+        assert stackpeek.host_pid(1, within=tid) == target.pid
+        assert tool.dump(target.pid, "--ns-pid", 1)["pid"] == target.pid
+        with pytest.raises(stackpeek.NoSuchProcessError, match="has no PID 99"):
+            stackpeek.host_pid(99, within=target.pid)
+
+
+@pytest.fixture
+def host(start):
+    """A host of our own, with two containers. Gives a PID that only one of them has."""
+    first = start("unshare", *OWN_PIDS, "sh", "-c", "echo ready; read line")
+    enter = ("nsenter", "-t", str(first.pid), "--pid", "--mount")
+    for forks in (0, 300):
+        script = f"for n in $(seq {forks}); do (:); done; sh -c 'echo ready $$; read line'; :"
+        last = start(*enter, "unshare", "--pid", "--kill-child", "sh", "-c", script)
+    return Tool(*enter), int(last.greeting)
+
+
+def test_containers_pid_finds_its_process(host):
+    on_host, pid = host
+    assert on_host.lines("dump", "--ns-pid", pid)[0]["processes"][0]["ns_pid"] == pid
+
+
+def test_pid_that_several_containers_have_is_refused(host):
+    assert "several containers have a PID 1" in host[0].error("dump", "--ns-pid", 1)
+
+
+def test_containers_pid_used_on_the_host_is_explained(host):
+    on_host, pid = host
+    assert f"give the host's PID, or --ns-pid {pid}" in on_host.error("dump", pid)

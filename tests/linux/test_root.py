@@ -1,0 +1,40 @@
+import os
+
+import pytest
+
+from stackpeek.linux.root import Root
+
+
+@pytest.fixture
+def jail(folder):
+    (folder / "secret").write_text("outside")
+    (folder / "jail/sub").mkdir(parents=True)
+    (folder / "jail/secret").write_text("inside")
+    for name, target in {"up": "../../..", "top": "/", "host": folder, "loop": "loop"}.items():
+        (folder / "jail/sub" / name).symlink_to(target)
+    os.mkfifo(folder / "jail/fifo")
+    return Root(str(folder / "jail"))
+
+
+@pytest.mark.parametrize(
+    "path", ["/secret", "../secret", "/sub/../../secret", "sub/up/secret", "sub/top/../secret"]
+)
+def test_every_way_up_ends_at_the_root(jail, path):
+    with jail.open(path) as file:
+        assert os.read(file.number, 99) == b"inside"
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("sub/host/secret", "No such file"),
+        ("sub/loop", "Too many levels"),
+        ("fifo", "Not a regular file"),
+        ("sub", "Not a regular file"),
+        ("a\0b", "Not a valid path"),
+        ("\ud800", "Not a valid path"),
+    ],
+)
+def test_anything_but_a_regular_file_inside_is_refused(jail, path, cause):
+    with pytest.raises(OSError, match=cause):
+        jail.open(path)

@@ -1,0 +1,22 @@
+/* Blocks in a static function. Each name starts with PREFIX, so that a decoy can have others. */
+#include <stdio.h>
+#include <unistd.h>
+
+#define JOIN(a, b) a##_##b
+#define NAMED(a, b) JOIN(a, b)
+#define WAIT NAMED(PREFIX, wait)
+#define ENTRY NAMED(PREFIX, entry)
+
+void ENTRY(void);
+
+static void WAIT(void) {
+    printf("ready %p %p\n", (void*)WAIT, (void*)ENTRY);
+    fflush(stdout);
+    for (;;) pause();
+}
+
+void ENTRY(void) { WAIT(); }
+
+#ifdef PROGRAM
+int main(void) { ENTRY(); }
+#endif

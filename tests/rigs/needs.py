@@ -1,0 +1,30 @@
+"""What a test needs from the machine. Where that is missing, it skips and says why."""
+
+import os
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+_LLVM = Path("/usr/lib/llvm-19/bin")
+
+
+def program(name):
+    found = shutil.which(name, path=f"{_LLVM}:{os.environ['PATH']}:/usr/sbin")
+    return found or pytest.skip(f"needs {name}; see tests/packages.txt")
+
+
+def file(path, package):
+    return Path(path) if os.path.exists(path) else pytest.skip(f"needs {path}, from {package}")
+
+
+@cache
+def _can_unshare():
+    return subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode == 0
+
+
+def root():
+    if os.geteuid() != 0 or not _can_unshare():
+        pytest.skip("needs root with CAP_SYS_ADMIN, to make namespaces and change users")

@@ -1,0 +1,44 @@
+"""File trees for containers."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.rigs import needs
+
+PYTHON = "/opt/py/bin/python3"  # a path that the host lacks
+_FOLDERS = ("app", "bin", "dev", "etc", "home", "mnt", "old", "opt/py/bin", "proc", "sys", "tmp")
+
+
+def copy_libraries(programs, root):
+    listing = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
+    for library in set(re.findall(r"(/\S+) \(0x", listing)):
+        copy = root / library[1:]
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(library, copy)
+
+
+def make_python_root(root):
+    python = needs.file("/usr/bin/python3", "python3").resolve()
+    for name in _FOLDERS:
+        (root / name).mkdir(parents=True)
+    (root / "tmp").chmod(0o1777)
+    for name in ("passwd", "group", "hosts", "resolv.conf"):
+        (root / "etc" / name).touch()
+    shutil.copy(needs.program("busybox"), root / "bin/busybox")
+    for name in ("sh", "umount"):
+        (root / "bin" / name).symlink_to("busybox")
+    shutil.copy(python, root / PYTHON[1:])
+    library = shutil.copytree(
+        Path("/usr/lib", python.name),
+        root / "opt/py/lib" / python.name,
+        ignore=shutil.ignore_patterns("test", "config-*", "*.cpython-3*d-*"),
+    )
+    copy_libraries([python, *library.glob("lib-dynload/_ctypes.*")], root)
+    return root
+
+
+def enter(root):
+    """Shell commands that make `root` the root, as a container runtime does."""
+    return f"mount --rbind {root} {root}; cd {root}; pivot_root . old; cd /; /bin/umount -l /old; "

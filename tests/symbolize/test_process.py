@@ -1,0 +1,162 @@
+import os
+import sys
+
+import pytest
+
+import stackpeek
+from tests.rigs import toolchain
+from tests.rigs.targets import PROGRAMS
+from tests.rigs.tool import in_order, names, tool
+from tests.rigs.toolchain import build_blocker
+
+
+@pytest.fixture
+def source(servant):
+    with stackpeek.Symbolizer() as symbolizer:
+        yield symbolizer.process(servant.pid)
+
+
+def load(servant, path, name="real_entry"):
+    return int(servant.ask(f"address(library := ctypes.CDLL({str(path)!r}), {name!r})"))
+
+
+def mapping(pid, name):
+    with open(f"/proc/{pid}/maps") as maps:
+        span = next(line for line in maps if line.rstrip().endswith(name)).split()[0]
+    return range(*(int(end, 16) for end in span.split("-")))
+
+
+def test_public_alias_is_chosen(servant, source):
+    wanted = ["getpid", "malloc", "read", "qsort"]
+    found = source.symbolize([int(servant.ask(f"address(libc, {name!r})")) for name in wanted])
+    assert [each.name for each in found] == wanted
+
+
+def test_vdso(servant, source):
+    address = load(servant, "linux-vdso.so.1", "__vdso_clock_gettime")
+    (found,) = source.symbolize([address])
+    assert (found.name, found.module) == ("clock_gettime", "[vdso]")
+
+
+def test_each_miss_has_its_reason(servant, source):
+    heap = mapping(servant.pid, "[heap]").start
+    unmapped, anonymous, kernel = source.symbolize([0x1000, heap, 0xFFFFFFFF81000000])
+    assert (unmapped.reason, anonymous.reason) == ("unmapped", "anonymous")
+    assert "change from run to run" in unmapped.detail
+    assert "[heap]" in anonymous.detail
+    assert "kernel" in kernel.detail
+
+
+def test_answers_keep_the_order_and_repeats_of_the_question(servant, source):
+    address = int(servant.ask("address(libc, 'getpid')"))
+    asked = [address + 1, 0, address, address + 1]
+    assert [found.address for found in source.symbolize(asked)] == asked
+
+
+def test_libraries_come_and_go(servant, source, folder):
+    address = load(servant, build_blocker(folder / "a.so"))
+    assert source.symbolize([address])[0].name == "real_entry"
+    servant.ask("_ctypes.dlclose(library._handle)")
+    assert source.symbolize([address])[0].name is None
+    assert load(servant, build_blocker(folder / "b.so", "next"), "next_entry") == address
+    assert source.symbolize([address])[0].name == "next_entry"
+
+
+def test_names_outlive_the_process(servant, source):
+    address = int(servant.ask("address(libc, 'getpid')"))
+    servant.close()
+    assert source.symbolize([address])[0].name == "getpid"
+
+
+def test_variable_in_zero_filled_memory(servant, source, folder):
+    path = toolchain.build_text(folder / "lib.so", "char table[1 << 20];", "-shared", "-fPIC")
+    (found,) = source.symbolize([load(servant, path, "table") + 500_000])
+    assert (found.name, found.offset, found.module) == ("table", 500_000, str(path))
+
+
+def remove_section_headers(path):
+    toolchain.run("llvm-objcopy", "--strip-sections", path)
+
+
+def set_long_rpath(path):
+    toolchain.run("patchelf", "--set-rpath", "/long" * 2000, path)
+
+
+@pytest.mark.parametrize("linker", ["bfd", "gold", "lld"])
+@pytest.mark.parametrize("edit", [None, set_long_rpath, remove_section_headers])
+def test_layout_comes_from_the_mapped_file(start, folder, linker, edit):
+    path = build_blocker(folder / "lib.so", "real", "-Wl,--build-id", *toolchain.linker(linker))
+    build_id = toolchain.build_id(path)
+    if edit is set_long_rpath:  # the debug file keeps the old layout
+        toolchain.split_debug_file(path, folder / "lib.debug", link=True)
+    if edit:
+        edit(path)
+    target = start(sys.executable, PROGRAMS / "load.py", path).settle()
+    static, exported = tool.symbolize(target.pid, target.addresses)
+    assert (exported["name"], exported["offset"]) == ("real_entry", 0)
+    assert static["name"] == (None if edit is remove_section_headers else "real_wait")
+    assert static["build_id"] == build_id
+    (thread,) = tool.dump(target.pid)["threads"]
+    assert in_order(names(thread), "call_library", "real_entry", "pause")
+    assert thread["truncated"] is None
+
+
+def test_stray_executable_page_of_the_interpreter_changes_nothing(servant, source):
+    def stack():
+        return names(tool.dump(servant.settle().pid)["threads"][0])
+
+    before = stack()
+    (found,) = source.symbolize([int(servant.ask("address(libc, 'PyList_Append')"))])
+    page = found.file_offset & ~0xFFF
+    servant.ask("libc.mmap.restype = ctypes.c_size_t")
+    descriptor = f"os.open({found.module!r}, os.O_RDONLY)"
+    # Below every other mapping, so that it is met first.
+    assert servant.ask(f"libc.mmap(0x10000, 4096, 5, 0x12, {descriptor}, {page})") == "65536"
+    assert stack() == before
+    assert source.symbolize([0x10000 + found.file_offset - page])[0].name == "PyList_Append"
+
+
+class TestPerfMap:
+    @pytest.fixture
+    def code(self, servant):
+        servant.ask("code = mmap.mmap(-1, 4096, mmap.MAP_PRIVATE, 7)")
+        return int(servant.ask("ctypes.addressof(ctypes.c_char.from_buffer(code))"))
+
+    @pytest.fixture
+    def perf_map(self, servant):
+        with open(f"/tmp/perf-{servant.pid}.map", "wb", buffering=0) as file:
+            yield file
+        os.unlink(file.name)
+
+    def test_absence_is_explained(self, servant, source, code):
+        (miss,) = source.symbolize([code])
+        assert miss.reason == "anonymous"
+        assert f"there is no /tmp/perf-{servant.pid}.map" in miss.detail
+
+    def test_later_entry_wins_and_half_a_line_waits(self, source, code, perf_map):
+        def current():
+            return [found.name for found in source.symbolize([code, code + 0x10, code + 0x30])]
+
+        perf_map.write(b"%x 40 first\n" % code)
+        assert current() == ["first"] * 3
+        perf_map.write(b"%x 10 second\n%x 10 thi" % (code + 0x10, code + 0x30))
+        assert current() == ["first", "second", "first"]
+        perf_map.write(b"rd one\n")
+        assert current() == ["first", "second", "third one"]
+
+    def test_file_that_is_written_anew_is_read_anew(self, source, code, perf_map):
+        perf_map.write(b"%x 40 old\n" % code)
+        assert source.symbolize([code])[0].name == "old"
+        perf_map.seek(0)
+        perf_map.write(b"%x 40 newer\n" % code)
+        assert source.symbolize([code])[0].name == "newer"
+
+    def test_file_of_an_earlier_process_is_not_used(self, source, code, perf_map):
+        perf_map.write(b"%x 40 stale\n" % code)
+        os.utime(perf_map.name, (1e9, 1e9))
+        assert "older than the process" in source.symbolize([code])[0].detail
+
+    def test_fifo_in_its_place_does_not_block(self, source, code, perf_map):
+        os.unlink(perf_map.name)
+        os.mkfifo(perf_map.name)
+        assert "Not a regular file" in source.symbolize([code])[0].detail
