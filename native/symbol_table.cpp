@@ -152,17 +152,25 @@ std::vector<std::optional<ElfSymbol>> SymbolTable::lookup(const std::vector<uint
     return found;
 }
 
-std::vector<ElfSymbol> SymbolTable::named(Bytes name) const {
+template <typename Accept> std::vector<ElfSymbol> SymbolTable::select(const Accept& accept) const {
     std::vector<ElfSymbol> found;
     for (uint32_t number = 0; number < count_; ++number) {
         if (has_address(read_unnamed(number))) {
             const ElfSymbol symbol = read(number);
-            if (symbol.name == name) {
+            if (!is_label(symbol) && accept(symbol.name)) {
                 found.push_back(symbol);
             }
         }
     }
     return found;
+}
+
+std::vector<ElfSymbol> SymbolTable::named(Bytes name) const {
+    return select([&](Bytes other) { return other == name; });
+}
+
+std::vector<ElfSymbol> SymbolTable::containing(Bytes part) const {
+    return select([&](Bytes name) { return name.find(part) != Bytes::npos; });
 }
 
 bool SymbolTable::has_local_functions() const {

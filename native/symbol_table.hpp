@@ -28,6 +28,7 @@ class SymbolTable {
     std::vector<std::optional<ElfSymbol>> lookup(const std::vector<uint64_t>& addresses);
 
     [[nodiscard]] std::vector<ElfSymbol> named(Bytes name) const;
+    [[nodiscard]] std::vector<ElfSymbol> containing(Bytes part) const;
     [[nodiscard]] bool has_local_functions() const;
 
   private:
@@ -35,6 +36,7 @@ class SymbolTable {
 
     [[nodiscard]] ElfSymbol read_unnamed(uint32_t number) const;
     [[nodiscard]] ElfSymbol read(uint32_t number) const;
+    template <typename Accept> std::vector<ElfSymbol> select(const Accept& accept) const;
     [[nodiscard]] Index index_all() const;
     [[nodiscard]] Index index_near(std::vector<uint64_t> addresses) const;
     [[nodiscard]] std::optional<ElfSymbol> search(const Index& index, uint64_t address) const;

@@ -72,6 +72,7 @@ FIELDS = {
     "object_values_pointer": {11: "-4 * (long)sizeof(void*)", 12: None},
     "object_inline_values": {13: "sizeof(PyObject)"},
     "type_name": "AT(PyTypeObject, tp_name)",
+    "type_flags": "AT(PyTypeObject, tp_flags)",
     "type_shared_keys": "AT(PyHeapTypeObject, ht_cached_keys)",
     "module_dict": "AT(PyModuleObject, md_dict)",
     "bytes_data": "AT(PyBytesObject, ob_sval)",

@@ -18,8 +18,10 @@ dwarf::Sections hold_sections(Buffers& buffers, const nb::dict& sections) {
 }
 
 struct HeldDwarf {
-    HeldDwarf(const nb::dict& sections, uint64_t code_start, uint64_t code_end)
-        : reader(hold_sections(buffers, sections), {code_start, code_end}) {}
+    HeldDwarf(const nb::dict& sections, uint64_t code_start, uint64_t code_end,
+              const nb::dict& supplement)
+        : reader(hold_sections(buffers, sections), {code_start, code_end},
+                 hold_sections(buffers, supplement)) {}
 
     Buffers buffers;
     dwarf::Dwarf reader;
@@ -49,11 +51,27 @@ nb::list lookup(HeldDwarf& self, const std::vector<uint64_t>& addresses,
     return found;
 }
 
+nb::list skeletons(HeldDwarf& self, const std::vector<uint64_t>& addresses) {
+    nb::list found;
+    for (const auto& each : without_gil([&] { return self.reader.skeletons(addresses); })) {
+        found.append(
+            nb::make_tuple(each.unit, each.id, to_text(each.name), to_text(each.directory)));
+    }
+    return found;
+}
+
+bool attach(HeldDwarf& self, uint32_t unit, const nb::dict& sections) {
+    const dwarf::Sections split = hold_sections(self.buffers, sections);
+    return without_gil([&] { return self.reader.attach(unit, split); });
+}
+
 } // namespace
 
 void bind_dwarf(nb::module_& module) {
     nb::class_<HeldDwarf>(module, "Dwarf")
-        .def(nb::init<const nb::dict&, uint64_t, uint64_t>())
+        .def(nb::init<const nb::dict&, uint64_t, uint64_t, const nb::dict&>())
+        .def("skeletons", skeletons)
+        .def("attach", attach)
         .def("lookup", lookup)
         .def_prop_ro("fault", [](HeldDwarf& self) { return self.reader.fault(); });
 }

@@ -1,23 +1,35 @@
 #include "bindings/convert.hpp"
+#include "process/ring.hpp"
 #include "process/stop.hpp"
 
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 namespace stackpeek::bindings {
 namespace {
 
 using Words = std::vector<uint64_t>;
-using ChainTuple = std::tuple<uint64_t, Words, uint64_t, uint64_t>;
-using PlanTuple = std::tuple<std::vector<ChainTuple>, Words, uint64_t, uint64_t>;
 
-process::Plan to_plan(const PlanTuple& tuple) {
-    const auto& [chains, other_stacks, stack_limit, record_limit] = tuple;
-    process::Plan plan{{}, other_stacks, stack_limit, record_limit};
-    for (const auto& [origin, hops, next, record_size] : chains) {
-        plan.chains.push_back({origin, hops, next, record_size});
+std::vector<process::Pointer> to_pointers(nb::handle list) {
+    std::vector<process::Pointer> pointers;
+    for (const nb::handle each : list) {
+        pointers.push_back(
+            {nb::cast<uint64_t>(each[0]), nb::cast<uint64_t>(each[1]), to_pointers(each[2])});
+    }
+    return pointers;
+}
+
+process::Plan to_plan(nb::handle tuple) {
+    process::Plan plan{{},
+                       nb::cast<Words>(tuple[1]),
+                       nb::cast<uint64_t>(tuple[2]),
+                       nb::cast<uint64_t>(tuple[3]),
+                       nb::cast<std::vector<std::pair<uint64_t, uint64_t>>>(tuple[4])};
+    for (const nb::handle chain : nb::object(tuple[0])) {
+        plan.chains.push_back({nb::cast<uint64_t>(chain[0]), nb::cast<Words>(chain[1]),
+                               nb::cast<uint64_t>(chain[2]), nb::cast<uint64_t>(chain[3]),
+                               to_pointers(chain[4])});
     }
     return plan;
 }
@@ -35,15 +47,16 @@ nb::tuple to_tuple(const process::Copy& copy) {
     for (const process::Records& chain : copy.chains) {
         chains.append(nb::make_tuple(to_list(chain.records), chain.complete));
     }
-    return nb::make_tuple(to_list(copy.stacks), chains);
+    return nb::make_tuple(to_list(copy.stacks), chains, to_list(copy.snapshot));
 }
 
-nb::tuple copy(const process::Copier& self, uint64_t stack_pointer, const PlanTuple& plan) {
-    return to_tuple(without_gil([&] { return self.copy(stack_pointer, to_plan(plan)); }));
+nb::tuple copy(const process::Copier& self, uint64_t stack_pointer, nb::handle tuple) {
+    const process::Plan plan = to_plan(tuple);
+    return to_tuple(without_gil([&] { return self.copy(stack_pointer, plan); }));
 }
 
 nb::list stop_and_copy(const process::Copier& self,
-                       const std::vector<std::pair<int, PlanTuple>>& threads,
+                       const std::vector<std::pair<int, nb::object>>& threads,
                        std::array<size_t, 3> layout, const Words& calls_to_restart,
                        double patience) {
     std::vector<process::StopRequest> requests;
@@ -65,6 +78,12 @@ nb::list stop_and_copy(const process::Copier& self,
 } // namespace
 
 void bind_process(nb::module_& module) {
+    module.def("drain_ring", [](nb::handle ring) {
+        Buffers buffers;
+        const std::string records = process::drain_ring(buffers.hold(ring));
+        return nb::bytes(records.data(), records.size());
+    });
+    module.attr("BLOCK_SIZE") = process::kBlockSize;
     nb::class_<process::Copier>(module, "Copier")
         .def(nb::init<int, Words>())
         .def("copy", copy)

@@ -28,11 +28,11 @@ nb::list lookup_symbols(HeldSymbolTable& self, const std::vector<uint64_t>& addr
     return found;
 }
 
-nb::list symbols_named(const HeldSymbolTable& self, const nb::bytes& name) {
+template <auto search> nb::list find_by_name(const HeldSymbolTable& self, const nb::bytes& name) {
     nb::list found;
     Texts texts;
     const Bytes wanted(name.c_str(), name.size());
-    for (const ElfSymbol& symbol : without_gil([&] { return self.table.named(wanted); })) {
+    for (const ElfSymbol& symbol : without_gil([&] { return (self.table.*search)(wanted); })) {
         found.append(to_tuple(symbol, texts));
     }
     return found;
@@ -56,7 +56,8 @@ void bind_symbols(nb::module_& module) {
     nb::class_<HeldSymbolTable>(module, "SymbolTable")
         .def(nb::init<nb::handle, nb::handle, bool>())
         .def("lookup", lookup_symbols)
-        .def("named", symbols_named)
+        .def("named", find_by_name<&SymbolTable::named>)
+        .def("containing", find_by_name<&SymbolTable::containing>)
         .def("has_local_functions",
              [](const HeldSymbolTable& self) { return self.table.has_local_functions(); });
 

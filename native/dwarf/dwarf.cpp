@@ -4,6 +4,7 @@
 #include "parallel.hpp"
 
 #include <tuple>
+#include <utility>
 
 namespace stackpeek::dwarf {
 namespace {
@@ -36,8 +37,11 @@ Location locate(LineTable& lines, FunctionIndex* functions, uint64_t address,
 
 } // namespace
 
-Dwarf::Dwarf(const Sections& sections, Range code)
-    : file_(sections, code, nullptr), decoded_(file_.units().size()) {
+Dwarf::Dwarf(const Sections& sections, Range code, const Sections& supplement)
+    : supplement_(supplement, code, nullptr),
+      file_(sections, code,
+            supplement.info.empty() && supplement.str.empty() ? nullptr : &supplement_),
+      decoded_(file_.units().size()) {
     const char* fault = file_.fault();
     units_by_address_ = index_units(file_, fault);
     if (fault != nullptr) {
@@ -72,17 +76,15 @@ void Dwarf::answer_unit(const std::vector<Query>& queries, size_t first,
                         std::vector<Location>& locations) {
     const uint32_t number = queries[first].unit;
     const Unit& unit = file_.units()[number];
-    if (!decoded_[number]) {
-        decoded_[number] = std::make_unique<Decoded>();
-    }
-    Decoded& decoded = *decoded_[number];
+    Decoded& decoded = this->decoded(number);
+    const Unit& entries = decoded.split != nullptr ? *decoded.split : unit;
     std::vector<Body> bodies;
     for (size_t i = first; i < queries.size() && queries[i].unit == number && !decoded.damaged;
          ++i) {
         try {
             LineTable& lines = decoded.lines ? *decoded.lines : decoded.lines.emplace(unit);
             FunctionIndex& functions =
-                decoded.functions ? *decoded.functions : decoded.functions.emplace(unit);
+                decoded.functions ? *decoded.functions : decoded.functions.emplace(entries);
             const Query& query = queries[i];
             locations[query.position] =
                 locate(lines, query.wants_function ? &functions : nullptr, query.address, bodies);
@@ -107,6 +109,52 @@ std::vector<Location> Dwarf::lookup(const std::vector<uint64_t>& addresses,
     for_each_in_parallel(firsts.size(), threads,
                          [&](size_t job) { answer_unit(queries, firsts[job], locations); });
     return locations;
+}
+
+Dwarf::Decoded& Dwarf::decoded(uint32_t unit) {
+    if (!decoded_.at(unit)) {
+        decoded_[unit] = std::make_unique<Decoded>();
+    }
+    return *decoded_[unit];
+}
+
+std::vector<Skeleton> Dwarf::skeletons(const std::vector<uint64_t>& addresses) {
+    const std::scoped_lock lock(lookup_mutex_);
+    std::vector<Skeleton> found;
+    uint32_t previous = UINT32_MAX;
+    for (const Query& query : sort_by_unit(addresses, {})) {
+        if (query.unit == std::exchange(previous, query.unit) ||
+            decoded(query.unit).split != nullptr) {
+            continue;
+        }
+        const Unit& unit = file_.units()[query.unit];
+        try {
+            if (const std::optional<uint64_t> id = unit.split_id()) {
+                found.push_back({query.unit, *id, unit.string(unit.root()[Attribute::dwo_name]),
+                                 unit.string(unit.root()[Attribute::comp_dir])});
+            }
+        } catch (const Corrupt& error) {
+            note_fault(error.what());
+        }
+    }
+    return found;
+}
+
+bool Dwarf::attach(uint32_t unit, const Sections& split) {
+    const std::scoped_lock lock(lookup_mutex_);
+    Decoded& decoded = this->decoded(unit);
+    const Unit& skeleton = file_.units()[unit];
+    auto file = std::make_unique<DebugInfo>(split, Range{}, nullptr);
+    for (Unit& candidate : file->units()) {
+        if (candidate.has_code() && candidate.split_id() == skeleton.split_id()) {
+            candidate.set_skeleton(skeleton);
+            decoded.functions.reset();
+            decoded.split = &candidate;
+            decoded.split_file = std::move(file);
+            return true;
+        }
+    }
+    return false;
 }
 
 void Dwarf::note_fault(const char* fault) {

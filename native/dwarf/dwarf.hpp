@@ -23,9 +23,24 @@ struct Location {
     std::vector<Place> places; // outermost first; empty if the address is not described
 };
 
+// A unit whose entries lie in a .dwo or .dwp file.
+struct Skeleton {
+    uint32_t unit = 0;
+    uint64_t id = 0;
+    Bytes name;
+    Bytes directory;
+};
+
 class Dwarf {
   public:
-    Dwarf(const Sections& sections, Range code);
+    // `supplement` is the file that dwz moved entries to, or is empty.
+    Dwarf(const Sections& sections, Range code, const Sections& supplement);
+
+    // The skeletons over these addresses that still lack their entries.
+    std::vector<Skeleton> skeletons(const std::vector<uint64_t>& addresses);
+
+    // False if the sections hold no unit with the skeleton's id.
+    bool attach(uint32_t unit, const Sections& split);
 
     // The results point into this object.
     std::vector<Location> lookup(const std::vector<uint64_t>& addresses,
@@ -36,6 +51,8 @@ class Dwarf {
 
   private:
     struct Decoded {
+        std::unique_ptr<DebugInfo> split_file;
+        const Unit* split = nullptr;
         std::optional<LineTable> lines;
         std::optional<FunctionIndex> functions;
         bool damaged = false;
@@ -51,8 +68,10 @@ class Dwarf {
                                                   const std::vector<bool>& lines_only) const;
     void answer_unit(const std::vector<Query>& queries, size_t first,
                      std::vector<Location>& locations);
+    Decoded& decoded(uint32_t unit);
     void note_fault(const char* fault);
 
+    DebugInfo supplement_;
     DebugInfo file_;
     Intervals<uint32_t> units_by_address_;
     std::vector<std::unique_ptr<Decoded>> decoded_;

@@ -11,7 +11,6 @@
 namespace stackpeek::process {
 namespace {
 
-constexpr uint64_t kBlockSize = 4096;
 // Leaf functions keep data below the stack pointer, and epilogues leave saved registers there.
 constexpr uint64_t kRedZone = 128;
 
@@ -45,8 +44,31 @@ class BlockCache {
         return bytes;
     }
 
+    // What a record points to may be freed as soon as its thread moves on.
+    void keep(const std::string& record, const std::vector<Pointer>& pointers) {
+        for (const Pointer& pointer : pointers) {
+            if (pointer.offset + 8 <= record.size()) {
+                // The low bits of a pointer may be a tag.
+                const uint64_t target = Cursor(record, pointer.offset).u64() & ~uint64_t{7};
+                if (target != 0 && kept_.insert(target).second) {
+                    keep(read(target, pointer.size), pointer.inside);
+                }
+            }
+        }
+    }
+
+    std::vector<Piece> take_blocks() {
+        std::vector<Piece> pieces;
+        pieces.reserve(blocks_.size());
+        for (auto& [address, bytes] : blocks_) {
+            pieces.push_back({address, std::move(bytes)});
+        }
+        return pieces;
+    }
+
   private:
     int memory_;
+    std::unordered_set<uint64_t> kept_;
     std::unordered_map<uint64_t, std::string> blocks_;
 };
 
@@ -68,6 +90,7 @@ Records follow(const Chain& chain, uint64_t limit, BlockCache& memory) {
             return list;
         }
         const uint64_t next = Cursor(record, chain.next).u64();
+        memory.keep(record, chain.pointers);
         list.records.push_back({address, std::move(record)});
         address = next;
     }
@@ -94,6 +117,10 @@ Copy Copier::copy(uint64_t stack_pointer, const Plan& plan) const {
     for (const Chain& chain : plan.chains) {
         result.chains.push_back(follow(chain, plan.record_limit, memory));
     }
+    for (const auto& [address, size] : plan.spans) {
+        memory.read(address, size);
+    }
+    result.snapshot = memory.take_blocks();
     if (stack_pointer != 0) {
         result.stacks.push_back(copy_stack(stack_pointer, plan.stack_limit));
         for (const uint64_t start : plan.other_stacks) {

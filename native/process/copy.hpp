@@ -7,12 +7,20 @@
 
 namespace stackpeek::process {
 
+// A pointer in a record, and how much of its target belongs in the snapshot.
+struct Pointer {
+    uint64_t offset;
+    uint64_t size;
+    std::vector<Pointer> inside; // pointers in that target
+};
+
 // A linked list, such as an interpreter's frames.
 struct Chain {
     uint64_t origin;
     std::vector<uint64_t> hops; // from `origin`, add each offset and follow the pointer there
     uint64_t next;              // the offset of the link in a record
     uint64_t record_size;
+    std::vector<Pointer> pointers;
 };
 
 struct Plan {
@@ -20,6 +28,7 @@ struct Plan {
     std::vector<uint64_t> other_stacks; // where to copy from, besides the stack pointer
     uint64_t stack_limit;
     uint64_t record_limit;
+    std::vector<std::pair<uint64_t, uint64_t>> spans; // address and size, for the snapshot
 };
 
 struct Piece {
@@ -35,7 +44,10 @@ struct Records {
 struct Copy {
     std::vector<Piece> stacks;
     std::vector<Records> chains;
+    std::vector<Piece> snapshot; // every block of memory that was read, apart from the stacks
 };
+
+constexpr uint64_t kBlockSize = 1024;
 
 class Copier {
   public:

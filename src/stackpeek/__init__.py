@@ -1,6 +1,6 @@
 """From the host, see exactly what a process in a container is doing.
 
-The names in `__all__` are the whole public API. Every other module may change.
+The names in `__all__` here and in `stackpeek.bcc` are the whole public API. All else may change.
 """
 
 from typing import TYPE_CHECKING
@@ -14,22 +14,37 @@ from stackpeek.errors import (
     StackpeekWarning,
     UnsupportedError,
 )
-from stackpeek.model import Failure, Frame, InlinedCall, Miss, Process, Report, Symbol, Thread, Wait
+from stackpeek.model import (
+    Definition,
+    Failure,
+    Frame,
+    InlinedCall,
+    Miss,
+    Module,
+    Process,
+    Report,
+    Symbol,
+    Thread,
+    Wait,
+)
 
 if TYPE_CHECKING:
     from stackpeek.api.dumps import dump
     from stackpeek.api.pids import host_pid, namespace_pid
-    from stackpeek.api.symbolizer import Source, Symbolizer
+    from stackpeek.api.source import Source
+    from stackpeek.api.symbolizer import Symbolizer, Watch
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BadAddressError",
     "BadFileError",
+    "Definition",
     "Failure",
     "Frame",
     "InlinedCall",
     "Miss",
+    "Module",
     "NoSuchProcessError",
     "PermissionDeniedError",
     "Process",
@@ -42,6 +57,7 @@ __all__ = [
     "Thread",
     "UnsupportedError",
     "Wait",
+    "Watch",
     "dump",
     "host_pid",
     "namespace_pid",
@@ -52,7 +68,8 @@ _LAZY = {
     "dump": "dumps",
     "host_pid": "pids",
     "namespace_pid": "pids",
-    "Source": "symbolizer",
+    "Source": "source",
+    "Watch": "symbolizer",
     "Symbolizer": "symbolizer",
 }
 

@@ -10,14 +10,18 @@ from typing_extensions import Buffer
 
 _ElfSymbol: TypeAlias = tuple[str, int, int, int]
 _Place: TypeAlias = tuple[str | None, str | None, int | None, int | None]
+_Sections: TypeAlias = dict[str, memoryview]
 Location: TypeAlias = tuple[int, list[_Place]]
 _End: TypeAlias = Literal[
     "complete", "unknown-code", "no-cfi", "lacks-register", "lacks-memory", "corrupt", "too-deep"
 ]
 _Piece: TypeAlias = tuple[int, bytes]
-_Chain: TypeAlias = tuple[int, Sequence[int], int, int]
-_Plan: TypeAlias = tuple[Sequence[_Chain], Sequence[int], int, int]
-_Copy: TypeAlias = tuple[list[_Piece], list[tuple[list[_Piece], bool]]]
+_Pointer: TypeAlias = tuple[int, int, Sequence[_Pointer]]
+_Chain: TypeAlias = tuple[int, Sequence[int], int, int, Sequence[_Pointer]]
+_Plan: TypeAlias = tuple[Sequence[_Chain], Sequence[int], int, int, Sequence[tuple[int, int]]]
+_Copy: TypeAlias = tuple[list[_Piece], list[tuple[list[_Piece], bool]], list[_Piece]]
+
+BLOCK_SIZE: int
 
 class CorruptError(ValueError):
     """The input contradicts its format."""
@@ -32,6 +36,9 @@ class MappedFile:
     def damaged(self) -> bool:
         """Whether a read has met a lost page."""
 
+def drain_ring(ring: Buffer, /) -> bytes:
+    """Take all whole records out of a perf event's mapping, which must be writable."""
+
 class SymbolTable:
     """An ELF symbol table. A symbol is (name, start, size, STT_ type), without its version."""
 
@@ -43,6 +50,8 @@ class SymbolTable:
         """
     def named(self, name: bytes, /) -> list[_ElfSymbol]:
         """The defined symbols of that name."""
+    def containing(self, part: bytes, /) -> list[_ElfSymbol]:
+        """The defined symbols that have `part` in their name."""
     def has_local_functions(self) -> bool:
         """False if the table was cut down to exported names."""
 
@@ -57,8 +66,20 @@ class PerfMap:
 class Dwarf:
     """DWARF 2 to 5, decoded one unit at a time as addresses ask for it."""
 
-    def __init__(self, sections: dict[str, Buffer], code_start: int, code_end: int, /) -> None:
-        """`sections` are named without ".debug_". Entries outside the code were discarded."""
+    def __init__(
+        self, sections: _Sections, code_start: int, code_end: int, supplement: _Sections, /
+    ) -> None:
+        """Sections are named without ".debug_". Entries outside the code were discarded.
+
+        `supplement` is the file that dwz moved entries to, or is empty.
+        """
+    def skeletons(self, addresses: Sequence[int], /) -> list[tuple[int, int, str, str]]:
+        """The split units over these addresses that still lack their entries.
+
+        Each is (unit, id, name of its .dwo file, folder of the compilation).
+        """
+    def attach(self, unit: int, sections: _Sections, /) -> bool:
+        """Give a skeleton its entries. False if the sections hold no unit with its id."""
     def lookup(
         self, addresses: Sequence[int], lines_only: Sequence[bool], threads: int, /
     ) -> list[Location | None]:
@@ -110,11 +131,14 @@ class Copier:
     """Copies threads out of a live process.
 
     A plan is (chains, further addresses to copy stack from, most bytes of each stack, most
-    records of each chain). A chain describes a linked list as (origin, offsets of the pointers
-    that lead from there to its head, offset of a record's link, size of a record).
+    records of each chain, further spans of memory as (address, size)). A chain describes a linked
+    list as (origin, offsets of the pointers that lead from there to its head, offset of a record's
+    link, size of a record, pointers). A pointer is (its offset in a record, how much of its target
+    to copy, the pointers in that).
 
-    A copy is (stacks, chains). Each stack and record is (address, bytes), and each chain is
-    (records, whether it ended properly).
+    A copy is (stacks, chains, snapshot). Each stack and record is (address, bytes), and each chain
+    is (records, whether it ended properly). The snapshot has the aligned blocks of BLOCK_SIZE that
+    hold the records, the pointers' targets and the spans.
     """
 
     def __init__(self, memory: int, mapping_ends: Sequence[int], /) -> None:

@@ -42,6 +42,8 @@ class Symbol(NamedTuple):
     column: int | None = None
     inlined: tuple[InlinedCall, ...] = ()
     """From the outermost inlined call to the innermost."""
+    linkage_name: str | None = None
+    """The name as the file has it."""
 
 
 class Miss(NamedTuple):
@@ -61,6 +63,35 @@ class Miss(NamedTuple):
     @property
     def name(self) -> None:
         return None
+
+
+class Definition(NamedTuple):
+    """Where a name lies."""
+
+    name: str
+    linkage_name: str
+    """As the symbol table has it."""
+    address: int
+    size: int | None
+    kind: Literal["function", "variable", "other"]
+    module: str
+    file_offset: int | None = None
+
+
+class Module(NamedTuple):
+    """How a program or library was opened, and where its names come from."""
+
+    path: str
+    build_id: str | None
+    route: str | None
+    """None if it could not be opened."""
+    identity: str | None
+    """How it was shown to be the file that is mapped."""
+    symbols: Literal["full", "exported", "none"]
+    has_lines: bool
+    debug_files: tuple[str, ...]
+    advice: str | None
+    """What would give more names or lines."""
 
 
 class Frame(NamedTuple):
@@ -120,6 +151,8 @@ class Process(NamedTuple):
     python: str | None
     threads: tuple[Thread, ...]
     warnings: tuple[str, ...]
+    modules: tuple[Module, ...] = ()
+    """Those on the stacks."""
 
 
 class Failure(NamedTuple):

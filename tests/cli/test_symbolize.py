@@ -39,6 +39,7 @@ def test_json(hello):
     assert found == {
         "address": "0x1002",
         "name": "start",
+        "linkage_name": "start",
         "start": "0x1000",
         "offset": 2,
         "module": str(hello),
@@ -66,7 +67,7 @@ def test_bad_word_is_reported_with_its_line_and_the_rest_answered(hello):
     assert result.stderr.startswith("stackpeek: error: line 2: 'main\\x1b' is not an address.")
 
 
-@pytest.mark.parametrize("word", ["xyz", "0x", "1" * 17, "1_0", "١٢"])
+@pytest.mark.parametrize("word", ["", "xyz", "0x", "1" * 17, "1_0", "١٢"])
 def test_bad_argument_is_wrong_usage(hello, word):
     assert "is not an address" in tool.error("symbolize", "elf", "-p", hello, word, status=2)
 

@@ -9,6 +9,7 @@ from stackpeek.formats.signatures import shorten
     ("name", "short"),
     [
         ("main", "main"),
+        ("main.(*Server).Serve", "main.(*Server).Serve"),
         ("runtime.main.func1", "runtime.main.func1"),
         ("a::run()", "a::run()"),
         ("c10d::Work::wait(std::chrono::duration<long, std::ratio<1l>>)", "c10d::Work::wait(…)"),

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 
-from stackpeek.api.options import PathName, make_context
+from stackpeek.api.options import PathName, checked_pid, make_context
 from stackpeek.errors import StackpeekError
+from stackpeek.linux.namespaces import PROCFS
 from stackpeek.model import Failure, Report
+from stackpeek.objects.cache import BinaryCache
 from stackpeek.stacks.dump import dump_process
 from stackpeek.stacks.reader import Stops
 
@@ -16,6 +18,8 @@ def dump(
     stop: Stops = "needed",
     debug_dirs: Iterable[PathName] = (),
     debug_info: bool = True,
+    download: bool = True,
+    procfs: PathName = PROCFS,
 ) -> Report:
     """Every thread's stack in one or more processes.
 
@@ -25,9 +29,9 @@ def dump(
     """
     if stop not in ("needed", "all", "never"):
         raise ValueError(f'stop must be "needed", "all" or "never", not {stop!r}')
-    context = make_context(debug_dirs, debug_info)
+    context = make_context(BinaryCache(), debug_dirs, debug_info, download, procfs)
     processes, failures = [], []
-    for target in dict.fromkeys((pid, *pids)):
+    for target in dict.fromkeys(map(checked_pid, (pid, *pids))):
         try:
             processes.append(dump_process(target, context, stop, native))
         except StackpeekError as error:

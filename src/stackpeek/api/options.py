@@ -5,10 +5,11 @@ import os
 from collections.abc import Callable, Iterable
 
 from stackpeek.errors import BadAddressError, BadFileError, StackpeekWarning
-from stackpeek.objects.binary import BinaryCache
+from stackpeek.linux.namespaces import PROCFS
+from stackpeek.objects.cache import BinaryCache
 from stackpeek.objects.context import Context
 
-PathName = str | os.PathLike[str]
+PathName = str | bytes | os.PathLike[str]
 
 
 def _warn(message: str) -> None:
@@ -20,17 +21,50 @@ def _warn(message: str) -> None:
 
 
 def make_context(
+    cache: BinaryCache,
     debug_dirs: Iterable[PathName],
     debug_info: bool,
+    download: bool,
+    procfs: PathName,
     on_warning: Callable[[str], None] | None = None,
 ) -> Context:
-    if isinstance(debug_dirs, str | os.PathLike):
+    if isinstance(debug_dirs, str | bytes | os.PathLike):
         debug_dirs = [debug_dirs]
-    folders = tuple(os.path.abspath(folder) for folder in debug_dirs)
+    folders = tuple(os.path.abspath(os.fsdecode(folder)) for folder in debug_dirs)
     for folder in folders:
         if not os.path.isdir(folder):
             raise BadFileError(f"{folder} is not a folder. Name one that holds debug files.")
-    return Context(BinaryCache(), on_warning or _warn, folders, debug_info)
+    debuginfod = None
+    if debug_info and os.environ.get("DEBUGINFOD_URLS", "").strip():
+        from stackpeek.objects.debug.debuginfod import Debuginfod
+
+        debuginfod = Debuginfod(os.environ, download)
+    return Context(
+        cache,
+        on_warning or _warn,
+        folders,
+        debug_info,
+        debuginfod,
+        checked_procfs(procfs),
+        debug_info,
+    )
+
+
+def checked_procfs(procfs: PathName) -> str:
+    path = os.path.abspath(os.fsdecode(procfs))
+    if not os.path.islink(f"{path}/self"):
+        remedy = (
+            "Mount it." if path == PROCFS else "Name the folder where the host's /proc is mounted."
+        )
+        raise BadFileError(f"{path} is not a proc file system. {remedy}")
+    return path
+
+
+def checked_pid(pid: int) -> int:
+    try:
+        return operator.index(pid)
+    except TypeError:
+        raise TypeError(f"a PID must be an integer, not {pid!r}") from None
 
 
 def checked_addresses(addresses: Iterable[int]) -> list[int]:

@@ -3,90 +3,31 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
-from stackpeek.api.options import PathName, checked_addresses, make_context
-from stackpeek.errors import StackpeekError
-from stackpeek.model import Miss, Symbol
-from stackpeek.objects.object_file import open_given
-from stackpeek.symbolize.file import symbolize_elf
+from stackpeek.api.options import PathName, checked_pid, make_context
+from stackpeek.api.source import Source, closed
+from stackpeek.linux.namespaces import PROCFS
+from stackpeek.model import Miss, Module, Symbol
+from stackpeek.objects.cache import DEFAULT_BUDGET, BinaryCache
+from stackpeek.symbolize.namer import Namer
 
-_Lookup = Callable[[list[int]], list[Symbol | Miss]]
+if TYPE_CHECKING:
+    from stackpeek.symbolize.followed import Processes
+    from stackpeek.symbolize.normalized import NormalizedNamer
 
 
-class Source:
-    """Something that has addresses, such as a process or a file. A `Symbolizer` makes these."""
+class Watch:
+    """What it has recorded stays with the symbolizer after it is closed."""
 
-    def __init__(self, lock: "threading.RLock", lookup: _Lookup) -> None:
-        self._lock = lock
-        self._lookup: _Lookup | None = lookup
-
-    def symbolize(self, addresses: Iterable[int]) -> list[Symbol | Miss]:
-        """One answer for each address, in their order. A batch costs far less than single calls."""
-        numbers = checked_addresses(addresses)
-        with self._lock:
-            if self._lookup is None:
-                raise _closed()
-            return self._lookup(numbers)
+    def __init__(self, stop: Callable[[], None]) -> None:
+        self._stop = stop
 
     def close(self) -> None:
-        """Let go of the files now, instead of when this object is collected."""
-        with self._lock:
-            self._lookup = None
-
-
-class Symbolizer:
-    """Holds parsed files for all of its sources. It may be shared between threads.
-
-    `debug_dirs` are searched for debug files after the target's own root. Without `debug_info`,
-    names come from the binaries' symbol tables alone. `on_warning` takes the messages that would
-    otherwise be a `StackpeekWarning`.
-    """
-
-    def __init__(
-        self,
-        *,
-        debug_dirs: Iterable[PathName] = (),
-        debug_info: bool = True,
-        on_warning: Callable[[str], None] | None = None,
-    ) -> None:
-        self._context = make_context(debug_dirs, debug_info, on_warning)
-        self._lock = threading.RLock()
-        self._sources: weakref.WeakSet[Source] = weakref.WeakSet()
-        self._closed = False
-
-    def process(self, pid: int) -> Source:
-        """The runtime addresses of a process. They keep their names after it has exited."""
-        from stackpeek.linux.process import LiveProcess
-        from stackpeek.symbolize.process import FollowedProcess
-
-        return self._add(lambda: FollowedProcess(LiveProcess(pid), self._context).symbolize)
-
-    def elf(self, path: PathName) -> Source:
-        """The virtual addresses of a program, library or debug file, as `nm` prints them."""
-
-        def open_file() -> _Lookup:
-            file = open_given(os.fspath(path), self._context)
-            return lambda addresses: symbolize_elf(file, addresses)
-
-        return self._add(open_file)
-
-    def _add(self, open_source: Callable[[], _Lookup]) -> Source:
-        with self._lock:
-            if self._closed:
-                raise _closed()
-            source = Source(self._lock, open_source())
-            self._sources.add(source)
-            return source
-
-    def close(self) -> None:
-        """Close every source, and drop the caches."""
-        with self._lock:
-            self._closed = True
-            for source in self._sources:
-                source.close()
-            self._context.cache.clear()
+        self._stop()
 
     def __enter__(self) -> Self:
         return self
@@ -95,5 +36,148 @@ class Symbolizer:
         self.close()
 
 
-def _closed() -> StackpeekError:
-    return StackpeekError("this symbolizer or source is closed. Use it inside its `with` block.")
+class Symbolizer:
+    """Holds parsed files for all of its sources. It may be shared between threads.
+
+    `debug_dirs` are searched for debug files after the target's own root. Without `debug_info`,
+    names come from the binaries' symbol tables alone; without `lines`, from those of debug files
+    too. Without `download`, no debuginfod server is asked. `on_warning` takes the messages that
+    would otherwise be a `StackpeekWarning`. `max_memory` bounds the bytes of parsed tables, and
+    `max_processes` the processes that are kept open.
+    """
+
+    def __init__(
+        self,
+        *,
+        debug_dirs: Iterable[PathName] = (),
+        debug_info: bool = True,
+        lines: bool = True,
+        download: bool = True,
+        procfs: PathName = PROCFS,
+        on_warning: Callable[[str], None] | None = None,
+        max_memory: int = DEFAULT_BUDGET,
+        max_processes: int = 128,
+    ) -> None:
+        if max_memory < 0 or max_processes < 1:
+            raise ValueError("max_memory must be at least 0, and max_processes at least 1")
+        cache = BinaryCache(max_memory)
+        context = make_context(cache, debug_dirs, debug_info, download, procfs, on_warning)
+        self._context = context._replace(use_lines=lines and debug_info)
+        self._max_processes = max_processes
+        self._lock = threading.RLock()
+        self._sources: weakref.WeakSet[Source] = weakref.WeakSet()
+        self._closed = False
+
+    @cached_property
+    def _processes(self) -> "Processes":
+        from stackpeek.symbolize.followed import Processes
+
+        return Processes(self._context, self._max_processes)
+
+    @cached_property
+    def _normalized(self) -> "NormalizedNamer":
+        from stackpeek.symbolize.normalized import NormalizedNamer
+
+        return NormalizedNamer(self._context)
+
+    @contextmanager
+    def _open(self) -> Iterator[None]:
+        with self._lock:
+            if self._closed:
+                raise closed()
+            yield
+
+    def _add(self, make_namer: Callable[[], Namer]) -> Source:
+        with self._open():
+            self._sources.add(source := Source(self._lock, make_namer()))
+            return source
+
+    def process(self, pid: int, *, at: int | None = None) -> Source:
+        """The runtime addresses of the process that has this PID, or had it last.
+
+        For a watched process, `at` picks a moment, in nanoseconds of CLOCK_MONOTONIC.
+        """
+        from stackpeek.symbolize.followed import ProcessNamer
+
+        return self._add(lambda: ProcessNamer(self._processes, checked_pid(pid), at))
+
+    def elf(self, path: PathName) -> Source:
+        """The virtual addresses of a program, library or debug file, as `nm` prints them."""
+        from stackpeek.objects.object_file import open_given
+        from stackpeek.symbolize.file import FileNamer
+
+        return self._add(lambda: FileNamer(open_given(os.fsdecode(path), self._context)))
+
+    def kernel(
+        self, *, kallsyms: PathName | None = None, vmlinux: PathName | None = None
+    ) -> Source:
+        """The running kernel, or the one of a saved kallsyms. An empty path turns that file off."""
+        from stackpeek.symbolize.kernel import open_kernel
+
+        listing, image = (None if p is None else os.fsdecode(p) for p in (kallsyms, vmlinux))
+        return self._add(lambda: open_kernel(listing, image, self._context))
+
+    def perf_map(self, path: PathName) -> Source:
+        """The runtime addresses of generated code. The file is read again as it grows."""
+        from stackpeek.symbolize.tables import PerfMapNamer
+
+        return self._add(lambda: PerfMapNamer(os.fsdecode(path), self._context.warn))
+
+    def gsym(self, path: PathName) -> Source:
+        """The virtual addresses of the binary that a Gsym file describes."""
+        from stackpeek.objects.tables.gsym import Gsym
+        from stackpeek.symbolize.tables import TableNamer
+
+        return self._add(lambda: TableNamer(os.fsdecode(path), Gsym))
+
+    def breakpad(self, path: PathName) -> Source:
+        """Addresses from the start of the binary that a Breakpad symbol file describes."""
+        from stackpeek.objects.tables.breakpad import Breakpad
+        from stackpeek.symbolize.tables import TableNamer
+
+        return self._add(lambda: TableNamer(os.fsdecode(path), Breakpad))
+
+    def symbolize_normalized(self, records: Iterable[Mapping[str, object]]) -> list[Symbol | Miss]:
+        """Name what `Source.normalize` gave, or objects with a "build_id" and a "file_offset"."""
+        from stackpeek.formats.normalized import parse_normalized
+
+        parsed = list(map(parse_normalized, records))
+        with self._open():
+            return self._normalized.symbolize(parsed)
+
+    def normalized_modules(self) -> list[Module]:
+        """The files that `symbolize_normalized` has found so far."""
+        with self._open():
+            return self._normalized.modules()
+
+    def watch(self, pid: int | None = None, *, cgroup: PathName | None = None) -> Watch:
+        """Record what processes map from now on, so that they have names after their exit.
+
+        This covers a process with its descendants, or a cgroup's folder, or without either, all.
+        """
+        from stackpeek.objects.spaces.watcher import Watcher
+
+        if pid is not None and cgroup is not None:
+            raise ValueError("watch a PID or a cgroup, not both")
+        folder = None if cgroup is None else os.fsdecode(cgroup)
+        with self._open():
+            watcher = Watcher(self._context, None if pid is None else checked_pid(pid), folder)
+            self._processes.watchers.insert(0, watcher)
+            return Watch(watcher.close)
+
+    def close(self) -> None:
+        """Close every source and watch, and drop the caches."""
+        with self._lock:
+            self._closed = True
+            for source in self._sources:
+                source.close()
+            if processes := vars(self).pop("_processes", None):
+                processes.close()
+            vars(self).pop("_normalized", None)
+            self._context.cache.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -13,6 +13,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(
             allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options
         )
+        self.set_defaults(parser=self)
 
     def error(self, message: str) -> NoReturn:
         console.error(f"{message.rstrip('.')}. See `{self.prog} --help`.")
@@ -25,17 +26,55 @@ def pid(text: str) -> int:
     return int(text)
 
 
-def add_ns_pid(parser: argparse.ArgumentParser) -> None:
+def add_namespace_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ns-pid",
         type=pid,
         metavar="N",
         help="the process whose PID is N inside a container; a PID given too picks the container",
     )
+    add_procfs(parser)
 
 
-def resolve_pid(given: int | None, ns_pid: int | None) -> int | None:
-    return given if ns_pid is None else stackpeek.host_pid(ns_pid, within=given)
+def add_procfs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--procfs",
+        default="/proc",
+        metavar="DIR",
+        help="the host's /proc, when stackpeek itself runs in a container",
+    )
+
+
+def add_process(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-p", "--pid", type=pid, help="its PID on the host")
+    add_namespace_options(parser)
+
+
+def add_path(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument("-p", "--path", required=True, help=what)
+
+
+def add_kernel(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--kallsyms", metavar="FILE", help="a copy of /proc/kallsyms, or '' for none"
+    )
+    parser.add_argument("--vmlinux", metavar="FILE", help="the kernel with its debug information")
+    add_procfs(parser)
+
+
+def add_addresses(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "addresses",
+        nargs="*",
+        metavar="ADDRESS",
+        help="hexadecimal, with or without 0x; if there is none, standard input is read",
+    )
+
+
+def resolve_pid(given: int | None, options: argparse.Namespace) -> int | None:
+    if options.ns_pid is None:
+        return given
+    return stackpeek.host_pid(options.ns_pid, within=given, procfs=options.procfs)
 
 
 def add_debug_options(parser: argparse.ArgumentParser) -> None:
@@ -53,8 +92,20 @@ def add_debug_options(parser: argparse.ArgumentParser) -> None:
         action="store_false",
         help="use symbol tables only: no debug files, lines or inlined calls",
     )
+    parser.add_argument(
+        "--no-download",
+        dest="download",
+        action="store_false",
+        help="ask none of the servers in DEBUGINFOD_URLS",
+    )
 
 
 def add_output_options(parser: argparse.ArgumentParser, json_help: str) -> None:
     parser.add_argument("--json", action="store_true", help=json_help)
     parser.add_argument("--no-color", action="store_true", help="never use colour")
+    parser.add_argument(
+        "-v",
+        "--verbose",
+        action="store_true",
+        help="say how each module was opened, and what would improve its names",
+    )

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 import stackpeek
-from stackpeek.cli import arguments, console
+from stackpeek.cli import arguments, console, sources
 from stackpeek.formats.terminal import Palette, wants_color
 
 _EXAMPLES = """\
@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "Sleeping threads are read as they sleep; running ones pause briefly, one at a time."
     )
     parser.epilog = _EXAMPLES
-    parser.set_defaults(run=run, usage_error=parser.error)
+    parser.set_defaults(run=run)
     parser.add_argument("pids", nargs="*", type=arguments.pid, metavar="PID", help="as on the host")
     parser.add_argument(
         "-p",
@@ -31,12 +31,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="the same as a bare PID",
     )
-    arguments.add_ns_pid(parser)
+    arguments.add_namespace_options(parser)
     arguments.add_output_options(parser, "print one JSON document, with every frame")
 
+    parser.add_argument("--native", action="store_true", help="show native frames (the default)")
     frames = parser.add_mutually_exclusive_group()
     for flag, text in (
-        ("--native", "show native frames (the default)"),
         ("--no-native", "show Python frames only"),
         ("--native-last", "show only the native frames below the last Python frame"),
         ("--native-all", "fold and shorten nothing"),
@@ -63,25 +63,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    given = [*options.pids, *options.pid] or [None]
-    pids = [pid for each in given if (pid := arguments.resolve_pid(each, options.ns_pid))]
-    if not pids:
-        options.usage_error("name the process: give its PID, or --ns-pid")
-    try:
-        report = stackpeek.dump(
-            *pids,
-            native=not options.no_native,
-            stop=options.stop,
-            debug_dirs=options.debug_dirs,
-            debug_info=options.debug_info,
-        )
-    except stackpeek.StackpeekError as error:
-        report = stackpeek.Report(
-            (), tuple(stackpeek.Failure(str(p), str(error)) for p in pids[:1])
-        )
-    sys.stdout.write(_json(report) if options.json else _text(report, options))
-    sys.stdout.flush()
+    report = _report(options)
+    if options.json:
+        from stackpeek.formats.report_json import report_object
+
+        console.write(console.json_lines([report_object(report)]))
+    else:
+        console.write([_text(report, options)])
     for process in report.processes:
+        if options.verbose:
+            sources.show_modules(process.modules)
         for message in process.warnings:
             console.warning(message)
     for failure in report.errors:
@@ -91,12 +82,26 @@ def run(options: argparse.Namespace) -> int:
     return console.PARTLY_DONE if report.processes else console.FAILED
 
 
-def _json(report: stackpeek.Report) -> str:
-    import json
-
-    from stackpeek.formats.report_json import report_object
-
-    return json.dumps(report_object(report)) + "\n"
+def _report(options: argparse.Namespace) -> stackpeek.Report:
+    given = [*options.pids, *options.pid]
+    if not given and options.ns_pid is None:
+        options.parser.error("name the process: give its PID, or --ns-pid")
+    try:
+        return stackpeek.dump(
+            *filter(None, (arguments.resolve_pid(pid, options) for pid in given or [None])),
+            native=not options.no_native,
+            stop=options.stop,
+            debug_dirs=options.debug_dirs,
+            debug_info=options.debug_info,
+            download=options.download,
+            procfs=options.procfs,
+        )
+    except stackpeek.BadFileError:  # an option is at fault, not the target
+        raise
+    except stackpeek.StackpeekError as error:
+        return stackpeek.Report(
+            (), (stackpeek.Failure(str(options.ns_pid or given[0]), str(error)),)
+        )
 
 
 def _text(report: stackpeek.Report, options: argparse.Namespace) -> str:

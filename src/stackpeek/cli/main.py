@@ -14,6 +14,9 @@ from stackpeek.cli.arguments import Parser
 _COMMANDS = {
     "dump": "every thread's stack now, with Python and native frames in one",
     "symbolize": "addresses to function, file, line and inlined calls",
+    "normalize": "runtime addresses to build ID and file offset, to be named later",
+    "inspect": "a file's build ID, the addresses of names, or all symbols",
+    "doctor": "what these rights allow, and where a process's names come from",
 }
 _ALIASES = {"remote": "dump"}
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
@@ -36,7 +39,10 @@ def _run(words: Sequence[str]) -> int:
     if not words:
         parser.print_help(sys.stderr)
         return console.WRONG_USAGE
-    arguments = parser.parse_args(words)
+    arguments, rest = parser.parse_known_args(words)
+    if rest:  # only the innermost parser can take flags between its positional arguments
+        depth = len(arguments.parser.prog.split()) - 1
+        arguments = arguments.parser.parse_intermixed_args(words[depth:])
     status: int = arguments.run(arguments)
     sys.stdout.flush()
     return status
@@ -45,6 +51,9 @@ def _run(words: Sequence[str]) -> int:
 def main() -> int:
     # A batch makes millions of records and no cycles. Frequent collections would double its time.
     gc.set_threshold(1_000_000)
+    if sys.stdout is None:
+        console.error("standard output is closed. Send it to a file, or to /dev/null.")
+        return console.FAILED
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -62,5 +71,6 @@ def main() -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         if isinstance(error, BrokenPipeError):
             return _PIPE_CLOSED
-        console.error(f"{error.filename or 'input or output failed'}: {error.strerror}.")
+        what = f"cannot use {error.filename}" if error.filename else "input or output failed"
+        console.error(f"{what}: {error.strerror}.")
         return console.FAILED

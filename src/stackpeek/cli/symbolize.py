@@ -1,71 +1,110 @@
 """stackpeek symbolize"""
 
 import argparse
-import sys
 from collections.abc import Callable
 
 import stackpeek
-from stackpeek.cli import arguments, console
-from stackpeek.cli.address_input import AddressInput
+from stackpeek.cli import arguments, batches, console, sources
 from stackpeek.formats.symbols import symbol_object, symbol_text
-
-_Open = Callable[[stackpeek.Symbolizer, argparse.Namespace], stackpeek.Source]
 
 _EXAMPLES = """\
 examples:
   stackpeek symbolize process -p 4139 0x7faa0876984b
   stackpeek symbolize elf -p ./hello 11b4 11c0
-  stackpeek symbolize elf -p ./hello --json < addresses.txt
+  stackpeek symbolize kernel --json < addresses.txt
+  stackpeek symbolize normalized --debug-dirs ./build < saved.jsonl
 """
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = "Turn addresses into function, file, line and inlined calls."
     parser.epilog = _EXAMPLES
-    sources = parser.add_subparsers(metavar="SOURCE", required=True)
+    kinds = parser.add_subparsers(metavar="SOURCE", required=True)
 
-    def add(name: str, summary: str, open_source: _Open) -> argparse.ArgumentParser:
-        source = sources.add_parser(name, help=summary, description=f"Name {summary}.")
-        source.set_defaults(run=run, open_source=open_source, usage_error=source.error)
-        source.add_argument(
-            "addresses",
-            nargs="*",
-            metavar="ADDRESS",
-            help="hexadecimal, with or without 0x; if there is none, standard input is read",
-        )
-        arguments.add_output_options(source, "print one JSON object for each address")
-        arguments.add_debug_options(source)
-        return source
+    def add(
+        name: str,
+        summary: str,
+        open_source: "Callable[[argparse.Namespace], stackpeek.Source] | None",
+    ) -> argparse.ArgumentParser:
+        kind = kinds.add_parser(name, help=summary, description=f"Name {summary}.")
+        kind.set_defaults(run=run if open_source else run_normalized, open_source=open_source)
+        if open_source:
+            arguments.add_addresses(kind)
+        arguments.add_output_options(kind, "print one JSON object for each address")
+        arguments.add_debug_options(kind)
+        return kind
 
-    process = add("process", "the runtime addresses of a live process", _open_process)
-    process.add_argument("-p", "--pid", type=arguments.pid, help="its PID on the host")
-    arguments.add_ns_pid(process)
+    arguments.add_process(
+        add("process", "the runtime addresses of a live process", sources.open_process)
+    )
+    arguments.add_path(
+        add("elf", "the addresses of a file, as nm prints them", sources.open_elf),
+        "a program, library or debug file; in an archive, as app.apk!/lib/libapp.so",
+    )
+    arguments.add_kernel(
+        add("kernel", "addresses in the kernel, its modules and BPF programs", sources.open_kernel)
+    )
+    arguments.add_path(
+        add(
+            "perf-map",
+            "the addresses of generated code",
+            lambda o: sources.make_symbolizer(o).perf_map(o.path),
+        ),
+        "a file such as /tmp/perf-57.map",
+    )
+    arguments.add_path(
+        add("gsym", "addresses by a Gsym file", lambda o: sources.make_symbolizer(o).gsym(o.path)),
+        "what llvm-gsymutil wrote",
+    )
+    arguments.add_path(
+        add(
+            "breakpad",
+            "addresses by a Breakpad symbol file",
+            lambda o: sources.make_symbolizer(o).breakpad(o.path),
+        ),
+        "what dump_syms wrote",
+    )
+    normalized = add(
+        "normalized", "the addresses that `stackpeek normalize user --json` saved", None
+    )
+    normalized.add_argument("file", nargs="?", metavar="FILE", help="by default, standard input")
+    normalized.add_argument("-p", "--path", help="the same as a bare FILE")
 
-    elf = add("elf", "the addresses of a file, as nm prints them", lambda s, o: s.elf(o.path))
-    elf.add_argument("-p", "--path", required=True, help="a program, library or debug file")
 
-
-def _open_process(
-    symbolizer: stackpeek.Symbolizer, options: argparse.Namespace
-) -> stackpeek.Source:
-    pid = arguments.resolve_pid(options.pid, options.ns_pid)
-    return symbolizer.process(pid or options.usage_error("name the process: -p PID or --ns-pid N"))
+def _write(answers: list[stackpeek.Symbol | stackpeek.Miss], options: argparse.Namespace) -> None:
+    console.write(
+        console.json_lines(map(symbol_object, answers))
+        if options.json
+        else map(symbol_text, answers)
+    )
 
 
 def run(options: argparse.Namespace) -> int:
-    symbolizer = stackpeek.Symbolizer(
-        debug_dirs=options.debug_dirs, debug_info=options.debug_info, on_warning=console.warning
-    )
-    source = options.open_source(symbolizer, options)
-    render = _json_line if options.json else symbol_text
-    batches = AddressInput(options.addresses)
-    for batch in batches:
-        sys.stdout.writelines(map(render, source.symbolize(batch)))
-        sys.stdout.flush()
-    return batches.exit_status
+    source = options.open_source(options)
+    log = sources.ModuleLog(source, options)
+    given = batches.addresses(options.addresses)
+    for batch in given:
+        answers = source.symbolize(batch)
+        log.show(found.module for found in answers)
+        _write(answers, options)
+    return given.exit_status
 
 
-def _json_line(found: stackpeek.Symbol | stackpeek.Miss) -> str:
-    import json
+def run_normalized(options: argparse.Namespace) -> int:
+    from stackpeek.formats.normalized import read_line
 
-    return json.dumps(symbol_object(found)) + "\n"
+    symbolizer = sources.make_symbolizer(options)
+    path = options.file or options.path
+    with open(0 if path in (None, "-") else path, "rb") as stream:
+        given = batches.Batches(
+            [], lambda line: filter(None, [line.strip(" \t\r\ufeff")]), read_line, stream.fileno()
+        )
+        shown: set[stackpeek.Module] = set()
+        for batch in given:
+            _write(symbolizer.symbolize_normalized(batch), options)
+            if options.verbose:
+                sources.show_modules(
+                    new := [m for m in symbolizer.normalized_modules() if m not in shown]
+                )
+                shown.update(new)
+    return given.exit_status

@@ -8,9 +8,10 @@ from stackpeek import _core
 from stackpeek.cpython.objects import ObjectReader, word
 from stackpeek.cpython.runtime import Runtime
 from stackpeek.cpython.tables import LAYOUTS, PUBLISHED
+from stackpeek.linux.maps import Mapping
 from stackpeek.linux.memory import Memory
-from stackpeek.objects.address_space import AddressSpace
 from stackpeek.objects.object_file import ObjectFile
+from stackpeek.objects.spaces.live import LiveSpace
 
 _DEBUG_OFFSETS_COOKIE = b"xdebugpy"
 _RELEASE_LEVELS = {0xA: "a", 0xB: "b", 0xC: "rc"}
@@ -24,7 +25,7 @@ class Python(NamedTuple):
     obstacle: str | None = None
 
 
-def find_python(space: AddressSpace, memory: Memory) -> Python | None:
+def find_python(space: LiveSpace, memory: Memory) -> Python | None:
     found = None
     for file, bias in _candidates(space):
         python = _inspect(file, bias, memory)
@@ -35,12 +36,16 @@ def find_python(space: AddressSpace, memory: Memory) -> Python | None:
     return found
 
 
-def _candidates(space: AddressSpace) -> Iterator[tuple[ObjectFile, int]]:
+def _candidates(space: LiveSpace) -> Iterator[tuple[ObjectFile, int]]:
+    """Any module may hold the interpreter. Trying the likely ones first spares opening the rest."""
+
+    def is_unlikely(mapping: Mapping) -> bool:
+        name = posixpath.basename(mapping.name)
+        return not (space.view.is_executable(mapping) or name.startswith(("python", "libpython")))
+
+    code = sorted((mapping for mapping in space.mappings if mapping.executable), key=is_unlikely)
     seen = set()
-    for mapping in space.mappings:
-        likely = space.view.is_executable(mapping) or "python" in posixpath.basename(mapping.name)
-        is_extension = ".cpython-" in mapping.name
-        load = space.load_of(mapping) if likely and not is_extension else None
+    for load in map(space.load_of, code):
         if load and load not in seen:
             seen.add(load)
             yield load

@@ -9,7 +9,8 @@ from stackpeek.cpython.line_table import line_at
 from stackpeek.cpython.objects import ObjectReader, UnreadableError, word
 from stackpeek.model import Frame
 
-Chain = tuple[int, tuple[int, ...], int, int]
+Pointer = tuple[int, int, "Sequence[Pointer]"]
+Chain = tuple[int, tuple[int, ...], int, int, Sequence[Pointer]]
 Records = tuple[list[tuple[int, bytes]], bool]
 
 
@@ -39,17 +40,22 @@ class _Code(NamedTuple):
 def chains_of(state: int, layout: Layout) -> list[Chain]:
     """The frames of a thread state and, where they hold no markers, its _PyCFrames."""
     hops = tuple(hop for hop in (layout.thread_frame, layout.cframe_frame) if hop is not None)
-    chains = [(state, hops, layout.frame_previous, layout.frame_size)]
+    texts = (layout.code_name, layout.code_qualname, layout.code_file)
+    parts = [*((offset, 384, ()) for offset in texts), (layout.code_line_table, 2048, ())]
+    code = (layout.frame_code, layout.code_instructions, parts)
+    chains: list[Chain] = [(state, hops, layout.frame_previous, layout.frame_size, [code])]
     if layout.cframe_previous is not None:
-        chains.append((state, hops[:1], layout.cframe_previous, layout.cframe_previous + 8))
+        chains.append((state, hops[:1], layout.cframe_previous, layout.cframe_previous + 8, ()))
     return chains
 
 
 class FrameDecoder:
+    """For one moment: a code object's address is soon another's."""
+
     def __init__(self, objects: ObjectReader) -> None:
         self._objects = objects
         self._layout = objects.layout
-        self._codes: dict[tuple[int, ...], _Code] = {}
+        self._codes: dict[int, _Code] = {}
 
     def decode(self, chains: Iterator[Records]) -> PythonStack:
         """Take from `chains` the copies of what `chains_of` named for one thread state."""
@@ -58,22 +64,22 @@ class FrameDecoder:
         markers = self._markers(next(chains)[0]) if layout.cframe_previous is not None else {}
         entries: list[Entry] = []
         frames: list[Frame] = []
-        codes: dict[int, _Code] = {}
         marker = None
-        try:
-            for address, record in records:
-                marker = markers.get(address, marker)
-                if record[layout.frame_owner] == layout.owner_c_stack:
-                    marker, ends_entry = address, True
-                else:
-                    frames += self._frame(record, codes)
-                    is_entry = layout.frame_is_entry
-                    ends_entry = is_entry is not None and bool(record[is_entry])
-                if ends_entry:
-                    entries.append(Entry(marker, frames))
-                    frames, marker = [], None
-        except UnreadableError:
-            complete = False
+        for address, record in records:
+            marker = markers.get(address, marker)
+            if record[layout.frame_owner] == layout.owner_c_stack:
+                marker, ends_entry = address, True
+            else:
+                try:
+                    frames += self._frame(record)
+                except UnreadableError:
+                    frames.append(Frame("python", None))
+                    complete = False
+                is_entry = layout.frame_is_entry
+                ends_entry = is_entry is not None and bool(record[is_entry])
+            if ends_entry:
+                entries.append(Entry(marker, frames))
+                frames, marker = [], None
         entries.append(Entry(marker, frames))
         return PythonStack([entry for entry in entries if entry.frames], complete)
 
@@ -82,13 +88,13 @@ class FrameDecoder:
         offset = self._layout.cframe_frame or 0
         return {word(record, offset): address for (address, record), _ in pairwise(cframes)}
 
-    def _frame(self, record: bytes, codes: dict[int, _Code]) -> list[Frame]:
+    def _frame(self, record: bytes) -> list[Frame]:
         """Empty for a frame that tracebacks leave out too, as its function has not begun."""
         layout = self._layout
         address = word(record, layout.frame_code)
-        if address not in codes:
-            codes[address] = self._code(address)
-        code = codes[address]
+        if address not in self._codes:
+            self._codes[address] = self._code(address)
+        code = self._codes[address]
         position = (
             word(record, layout.frame_instruction) - address - layout.code_instructions
         ) // 2
@@ -105,21 +111,16 @@ class FrameDecoder:
         header = objects.header(address, layout.code_instructions, b"code")
         offsets = (layout.code_name, layout.code_qualname, layout.code_file, layout.code_line_table)
         name, qualname, file, line_table = (word(header, offset) for offset in offsets)
-        first_line = word(header, layout.code_first_line, 4)
-        # A code object's address is soon another's, so the key is what it points to.
-        key = (address, name, qualname, file, line_table, first_line)
-        if key not in self._codes:
-            self._codes[key] = _Code(
-                Frame(
-                    "python",
-                    objects.string(name),
-                    objects.string(file),
-                    qualname=objects.string(qualname),
-                ),
-                first_line,
-                objects.byte_string(line_table),
-                word(header, layout.code_first_traceable, 4),
-                word(header, layout.object_length),
-                {},
-            )
-        return self._codes[key]
+        return _Code(
+            Frame(
+                "python",
+                objects.string(name),
+                objects.string(file),
+                qualname=objects.string(qualname),
+            ),
+            word(header, layout.code_first_line, 4),
+            objects.byte_string(line_table),
+            word(header, layout.code_first_traceable, 4),
+            word(header, layout.object_length),
+            {},
+        )

@@ -44,6 +44,7 @@ class Layout(NamedTuple):
     object_values_pointer: int | None
     object_inline_values: int | None
     type_name: int
+    type_flags: int
     type_shared_keys: int
     module_dict: int
     bytes_data: int

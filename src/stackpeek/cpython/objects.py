@@ -9,6 +9,7 @@ _LONGEST_STRING = 1 << 14
 _LONGEST_BYTES = 1 << 24
 _MOST_ITEMS = 1 << 20
 _GENERAL_KEYS = 0  # DICT_KEYS_GENERAL: each entry starts with a hash
+_IS_STRING = 1 << 28  # Py_TPFLAGS_UNICODE_SUBCLASS
 _COMPACT, _ASCII = 0x20, 0x40
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 
@@ -22,6 +23,12 @@ class ObjectReader:
         self._read = read
         self.layout = layout
         self._type_names: dict[int, bytes] = {}
+
+    def through(self, read: Callable[[int, int], bytes]) -> "ObjectReader":
+        """A reader of the same process by another way, such as a snapshot."""
+        other = ObjectReader(read, self.layout)
+        other._type_names = self._type_names
+        return other
 
     def exactly(self, address: int, size: int) -> bytes:
         data = self._read(address, size)
@@ -45,17 +52,20 @@ class ObjectReader:
 
     def string(self, address: int) -> str:
         layout = self.layout
-        header = self.header(address, layout.str_ascii_data, b"str")
+        header = self.exactly(address, layout.str_ascii_data)
+        if not self.number(word(header, layout.object_type) + layout.type_flags) & _IS_STRING:
+            raise UnreadableError
         state = header[layout.str_state]
         width = state >> 2 & 7
-        if not state & _COMPACT or width not in _ENCODINGS:
+        if width not in _ENCODINGS:
             raise UnreadableError
-        start = layout.str_ascii_data if state & _ASCII else layout.str_compact_data
+        if not state & _COMPACT:  # as in a subclass, the characters lie elsewhere
+            start = self.number(address + layout.str_compact_data)
+        else:
+            start = address + (layout.str_ascii_data if state & _ASCII else layout.str_compact_data)
         length = min(word(header, layout.object_length), _LONGEST_STRING)
         try:
-            return self.exactly(address + start, length * width).decode(
-                _ENCODINGS[width], "surrogatepass"
-            )
+            return self.exactly(start, length * width).decode(_ENCODINGS[width], "surrogatepass")
         except UnicodeDecodeError:
             raise UnreadableError from None
 

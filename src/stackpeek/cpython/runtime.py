@@ -16,7 +16,10 @@ class ThreadState(NamedTuple):
     """What threading.get_ident() returns."""
     ns_tid: int
     """The thread's id as the process saw it, in its own PID namespace."""
-    holds_gil: bool
+    gil: int
+    """The address of its interpreter's GIL."""
+    is_main: bool
+    """Whether it is of the main interpreter."""
 
 
 class Runtime:
@@ -42,24 +45,31 @@ class Runtime:
     def thread_states(self) -> list[ThreadState]:
         layout, number = self.layout, self.objects.number
         states = []
-        for interpreter in self.interpreters():
-            holder = self._gil_holder(interpreter)
+        interpreters = self.interpreters()
+        for interpreter in interpreters:
             for state in self._list(interpreter + layout.interpreter_threads, layout.thread_next):
                 with suppress(UnreadableError):
-                    ident, tid = (state + layout.thread_ident, state + layout.thread_native_id)
-                    states.append(ThreadState(state, number(ident), number(tid), state == holder))
+                    ident, tid = (
+                        number(state + layout.thread_ident),
+                        number(state + layout.thread_native_id),
+                    )
+                    is_main = interpreter == interpreters[-1]
+                    states.append(ThreadState(state, ident, tid, self._gil(interpreter), is_main))
         return states
 
-    def _gil_holder(self, interpreter: int) -> int | None:
-        layout, number = self.layout, self.objects.number
+    def _gil(self, interpreter: int) -> int:
+        if self.layout.interpreter_gil is not None:
+            return self.objects.number(interpreter + self.layout.interpreter_gil)
+        return self._address + (self.layout.runtime_gil or 0)
+
+    def gil_span(self, state: ThreadState) -> tuple[int, int]:
+        return state.gil, max(self.layout.gil_locked, self.layout.gil_holder) + 8
+
+    def holds_gil(self, state: ThreadState, objects: ObjectReader) -> bool:
         with suppress(UnreadableError):
-            if layout.interpreter_gil is not None:
-                gil = number(interpreter + layout.interpreter_gil)
-            else:
-                gil = self._address + (layout.runtime_gil or 0)
-            if number(gil + layout.gil_locked, 4) == 1:
-                return number(gil + layout.gil_holder)
-        return None
+            if objects.number(state.gil + self.layout.gil_locked, 4) == 1:
+                return objects.number(state.gil + self.layout.gil_holder) == state.address
+        return False
 
     def thread_names(self) -> dict[int, str]:
         """By `ident`, from the main interpreter's threading._active."""

@@ -1,5 +1,6 @@
 """A dump as a JSON document. Users save these, so fields are only ever added."""
 
+from stackpeek.formats.modules import module_object
 from stackpeek.formats.symbols import hexadecimal, miss_object
 from stackpeek.model import Frame, Process, Report, Thread
 
@@ -27,6 +28,7 @@ def _process(process: Process) -> dict[str, object]:
         "python": process.python,
         "threads": [_thread(thread) for thread in process.threads],
         "warnings": list(process.warnings),
+        "modules": list(map(module_object, process.modules)),
     }
 
 

@@ -107,7 +107,7 @@ def _blocks(frames: list[Frame], style: Style) -> Iterator[str]:
 def _python(frame: Frame, palette: Palette) -> str:
     line = f", line {frame.line}" if frame.line is not None else ""
     name = palette.python(frame.qualname or frame.name or "?")
-    text = printable(f'  File "{frame.file}"{line}, in ') + name
+    text = printable(f'  File "{frame.file or "?"}"{line}, in ') + name
     return f"{text}\n    {printable(frame.source)}" if frame.source else text
 
 
@@ -124,7 +124,8 @@ def _native(frame: Frame, style: Style) -> str:
     if frame.file and frame.line:
         where += f"  {_basename(frame.file) if style.fold else frame.file}:{frame.line}"
     if frame.name is not None:
-        name = shorten(frame.name) if style.fold else frame.name
+        is_generated = frame.file_offset is None  # a JIT compiler's names follow no rules
+        name = shorten(frame.name) if style.fold and not is_generated else frame.name
     elif frame.file_offset is not None:
         name = f"<no-symbol> at offset {frame.file_offset:#x}"
     else:

@@ -11,7 +11,7 @@ _QUALIFIERS = re.compile(r"(?<=\))(?: const| volatile| &&?)+")
 
 def shorten(name: str) -> str:
     """Leave out template arguments, parameters, qualifiers and the return type."""
-    if "(" not in name and "<" not in name:
+    if ("(" not in name and "<" not in name) or ".(" in name:  # Go's main.(*Server).Serve
         return name
     kept: list[str] = []
     depth = position = 0

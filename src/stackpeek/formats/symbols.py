@@ -37,6 +37,7 @@ def symbol_object(found: Symbol | Miss) -> dict[str, object]:
     return {
         "address": hexadecimal(found.address),
         "name": found.name,
+        "linkage_name": symbol and symbol.linkage_name,
         "start": symbol and hexadecimal(symbol.start),
         "offset": symbol and symbol.offset,
         "module": found.module,

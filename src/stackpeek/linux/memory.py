@@ -1,7 +1,9 @@
 """Reading another process's memory."""
 
 import os
+from collections.abc import Callable
 
+from stackpeek import _core
 from stackpeek.linux.descriptor import Descriptor
 
 
@@ -17,3 +19,22 @@ class Memory:
             return os.pread(self.file.number, size, address)
         except (OSError, OverflowError):
             return b""
+
+
+class Snapshot:
+    """Memory as it was at one moment. What was not copied then is read as it is now."""
+
+    def __init__(self, blocks: list[tuple[int, bytes]], live: Callable[[int, int], bytes]) -> None:
+        self._blocks = dict(blocks)
+        self._live = live
+
+    def read(self, address: int, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            here = address + len(data)
+            offset = here % _core.BLOCK_SIZE
+            block = self._blocks.get(here - offset)
+            if block is None or len(block) <= offset:
+                return data + self._live(here, size - len(data))
+            data += block[offset : offset + size - len(data)]
+        return data

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,38 +11,39 @@ from stackpeek.linux import rights
 from stackpeek.linux.descriptor import Descriptor, open_path, read_file
 from stackpeek.linux.maps import Mapping
 from stackpeek.linux.memory import Memory
-from stackpeek.linux.namespaces import explain_missing_pid
+from stackpeek.linux.namespaces import PROCFS, explain_missing_pid
 from stackpeek.linux.root import Root, open_regular
 from stackpeek.linux.status import Status
 
+_TICKS = os.sysconf("SC_CLK_TCK")
 _GONE = (errno.ENOENT, errno.ESRCH)
 _KERNEL_THREAD = 0x00200000  # PF_KTHREAD
 
 
-def _open_directory(pid: int) -> Descriptor:
-    return open_path(f"/proc/{pid:d}", os.O_PATH | os.O_DIRECTORY)
-
-
 class LiveProcess:
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, procfs: str = PROCFS) -> None:
         """`pid` may also be the id of any of the process's threads."""
         self.pid = pid
-        with self._explaining(f"/proc/{pid}"):
+        self.procfs = procfs
+        with self._explaining(f"{procfs}/{pid}"):
             try:
-                self.pid = Status(f"/proc/{pid:d}/status").process_id
-                self._directory = _open_directory(self.pid)
+                self.pid = Status(f"{procfs}/{pid}/status").process_id
+                self._directory = self._open_directory(self.pid)
                 self.ns_pid = Status("status", self._directory).ids[-1]
             except (FileNotFoundError, ProcessLookupError):
-                raise NoSuchProcessError(explain_missing_pid(pid)) from None
+                raise NoSuchProcessError(explain_missing_pid(pid, procfs)) from None
         # Once the main thread has exited, the process's own maps, root and exe are empty.
         self._living = self._directory
+
+    def _open_directory(self, pid: int) -> Descriptor:
+        return open_path(f"{self.procfs}/{pid}", os.O_PATH | os.O_DIRECTORY)
 
     @contextmanager
     def _explaining(self, what: str) -> Iterator[None]:
         try:
             yield
         except PermissionError:
-            raise rights.denied(self.pid, f"read {what} of") from None
+            raise rights.denied(self.pid, f"read {what} of", self.procfs) from None
         except OSError as error:
             if error.errno in _GONE:
                 raise self.exited() from None
@@ -60,9 +62,18 @@ class LiveProcess:
         with self._explaining("the status"):
             return int(read_file("stat", self._directory).rpartition(b")")[2].split()[number - 3])
 
-    def start_time(self) -> float:
-        """Seconds from boot to the process's start."""
-        return self._stat_field(22) / os.sysconf("SC_CLK_TCK")
+    def started(self) -> float:
+        """The time of the process's start, in seconds since the epoch."""
+        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + self._stat_field(22) / _TICKS
+
+    def cpu_seconds(self, tid: int) -> tuple[float, float]:
+        """A thread's time in user mode and in the kernel."""
+        fields = (self.thread_file(tid, "stat") or b"").rpartition(b")")[2].split()
+        return (int(fields[11]) / _TICKS, int(fields[12]) / _TICKS) if fields else (0, 0)
+
+    def is_much_in_kernel(self, tid: int) -> bool:
+        user, kernel = self.cpu_seconds(tid)
+        return 4 * kernel > user
 
     def thread_ids(self) -> list[int]:
         """The main thread first, then the others as they were started."""
@@ -113,7 +124,7 @@ class LiveProcess:
         for tid in self.thread_ids():
             try:
                 # /proc/PID/task/TID has no map_files, but the unlisted /proc/TID has.
-                directory = _open_directory(tid)
+                directory = self._open_directory(tid)
             except FileNotFoundError:
                 continue
             status = self.thread_status(tid)
@@ -143,6 +154,15 @@ class LiveProcess:
     def open_mapped_file(self, mapping: Mapping) -> Descriptor:
         """Needs CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE."""
         return open_regular(f"map_files/{mapping.start:x}-{mapping.end:x}", self._living)
+
+    def still_maps(self, mapping: Mapping) -> bool:
+        """A quick check, with the rights that `open_mapped_file` needs. False if unsure."""
+        name = f"map_files/{mapping.start:x}-{mapping.end:x}"
+        try:
+            info = os.stat(name, dir_fd=self._living.number)
+        except OSError:
+            return False
+        return (info.st_dev, info.st_ino) == (mapping.device, mapping.inode)
 
     def open_executable(self) -> Descriptor:
         return open_regular("exe", self._living)

@@ -27,41 +27,49 @@ class Situation(NamedTuple):
     seccomp: bool
 
 
-def denied(pid: int, action: str) -> PermissionDeniedError:
+def denied(pid: int, action: str, procfs: str) -> PermissionDeniedError:
     """`action` completes "cannot … process PID"."""
     try:
-        cause = explain(_observe(pid))
+        cause = explain(_observe(f"{procfs}/{pid}"))
     except OSError:
         cause = "/proc hides it from this user. Run stackpeek as its owner, or with sudo."
     return PermissionDeniedError(f"cannot {action} process {pid}: {cause}")
 
 
-def explain_tracer(tracer: int) -> str:
+def explain_tracer(tracer: int, procfs: str) -> str:
     try:
-        status = Status(f"/proc/{tracer}/status")
+        status = Status(f"{procfs}/{tracer}/status")
         who = f"process {status.process_id} ({status.name})"
     except OSError:
         who = f"process {tracer}"
     return f"it is already traced by {who}, and there can be only one tracer. Detach that first."
 
 
-def _observe(pid: int) -> Situation:
-    ours, theirs = Status("/proc/self/status"), Status(f"/proc/{pid}/status")
-    uids = theirs.numbers("Uid")[:3]
+def setting(name: str) -> int | None:
+    """One of the sysctls under "kernel", if this kernel has it."""
     try:
-        yama_scope = int(read_file("/proc/sys/kernel/yama/ptrace_scope"))
+        return int(read_file(f"/proc/sys/kernel/{name}"))
     except OSError:
-        yama_scope = 0
+        return None
+
+
+def our_capabilities() -> int:
+    return int(Status("/proc/self/status").field("CapEff"), 16)
+
+
+def _observe(target: str) -> Situation:
+    ours, theirs = Status("/proc/self/status"), Status(f"{target}/status")
+    uids = theirs.numbers("Uid")[:3]
     return Situation(
         our_uid=os.geteuid(),
-        our_capabilities=int(ours.field("CapEff"), 16),
+        our_capabilities=our_capabilities(),
         target_uids=uids,
         target_capabilities=int(theirs.field("CapPrm"), 16),
         same_groups=set(theirs.numbers("Gid")[:3]) == {os.getegid()},
         # The kernel hands the files of a process that is not dumpable to root.
-        dumpable=os.stat(f"/proc/{pid}/mem").st_uid == uids[1],
+        dumpable=os.stat(f"{target}/mem").st_uid == uids[1],
         in_user_namespace=read_file("/proc/self/uid_map").split() != [b"0", b"0", b"4294967295"],
-        yama_scope=yama_scope,
+        yama_scope=setting("yama/ptrace_scope") or 0,
         seccomp=ours.field("Seccomp") not in ("", "0"),
     )
 

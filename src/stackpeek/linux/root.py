@@ -7,7 +7,7 @@ import errno
 import os
 import stat
 
-from stackpeek.linux.descriptor import Descriptor, open_path
+from stackpeek.linux.descriptor import Descriptor, open_path, read_file
 
 _MOST_SYMLINKS = 40
 _LONGEST_PATH = 4096
@@ -42,12 +42,30 @@ class Root:
         if len(path) > _LONGEST_PATH or "\0" in path:
             raise OSError(errno.EINVAL, "Not a valid path")
         try:
-            return _reopen_if_regular(self._walk(path))
+            return _reopen_if_regular(self._walk(path)[-1][1])
         except UnicodeEncodeError:
             raise OSError(errno.EINVAL, "Not a valid path") from None
 
-    def _walk(self, path: str) -> Descriptor:
-        trail = [self._directory]
+    def resolve(self, path: str) -> str:
+        """The path without its symlinks, or as it is if it leads nowhere."""
+        try:
+            return "/".join(name for name, _ in self._walk(path))
+        except (OSError, ValueError):
+            return path
+
+    def identity(self) -> tuple[int, bytes]:
+        """Its inode and its mount, whose number stays taken while this is open."""
+        details = read_file(f"/proc/self/fdinfo/{self._directory.number}")
+        return os.fstat(self._directory.number).st_ino, details.partition(b"mnt_id:")[2].split()[0]
+
+    def close(self) -> None:
+        """From now on it seems empty."""
+        self._directory.close()
+
+    def _walk(self, path: str) -> list[tuple[str, Descriptor]]:
+        if self._directory.number < 0:
+            raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
+        trail = [("", self._directory)]
         names = path.split("/")[::-1]
         links = 0
         while names:
@@ -56,9 +74,9 @@ class Root:
                 trail.pop()
             if name in ("", ".", ".."):
                 continue
-            step = open_path(name, os.O_PATH | os.O_NOFOLLOW, trail[-1])
+            step = open_path(name, os.O_PATH | os.O_NOFOLLOW, trail[-1][1])
             if not stat.S_ISLNK(os.fstat(step.number).st_mode):
-                trail.append(step)
+                trail.append((name, step))
                 continue
             links += 1
             if links > _MOST_SYMLINKS:
@@ -67,4 +85,4 @@ class Root:
             if target.startswith("/"):
                 del trail[1:]
             names += target.split("/")[::-1]
-        return trail[-1]
+        return trail

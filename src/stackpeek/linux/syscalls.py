@@ -20,6 +20,8 @@ _REPEATABLE = frozenset({
     "splice", "write", "writev",
 })  # fmt: skip
 
+_INTERRUPTED = (4, 512, 513, 514, 516)  # EINTR, and the kernel's own codes for "restart"
+
 
 class Sleep(NamedTuple):
     """Where a thread that is off the CPU entered the kernel."""
@@ -38,8 +40,27 @@ def read_sleep(process: LiveProcess, tid: int, architecture: Architecture) -> Sl
         return None
     number = int(words[0])
     *arguments, stack_pointer, pc = (int(word, 16) for word in words[1:])
-    call = None if number < 0 else architecture.calls.get(number, f"syscall {number}")
+    call = None if number < 0 else _name(number, architecture)
     return Sleep(call, tuple(arguments), stack_pointer, pc) if stack_pointer else None
+
+
+def interrupted_sleep(words: list[int], architecture: Architecture) -> Sleep | None:
+    """From the registers of a stopped thread. None unless it was waiting in a system call."""
+    number, result = (
+        words[architecture.prstatus_call_number],
+        words[architecture.prstatus_call_result],
+    )
+    if number >> 63 or 2**64 - result not in _INTERRUPTED:
+        return None
+    arguments = tuple(words[architecture.prstatus[each]] for each in architecture.call_arguments)
+    stack_pointer = words[architecture.prstatus[architecture.stack_pointer]]
+    return Sleep(
+        _name(number, architecture), arguments, stack_pointer, words[architecture.prstatus_pc]
+    )
+
+
+def _name(number: int, architecture: Architecture) -> str:
+    return architecture.calls.get(number, f"syscall {number}")
 
 
 def stop_goes_unnoticed(process: LiveProcess, tid: int, sleep: Sleep) -> bool:

@@ -1,9 +1,13 @@
 """What every search for a file shares."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from stackpeek.objects.binary import BinaryCache
+from stackpeek.linux.namespaces import PROCFS
+from stackpeek.objects.cache import BinaryCache
+
+if TYPE_CHECKING:
+    from stackpeek.objects.debug.debuginfod import Debuginfod
 
 SYSTEM_DEBUG_DIR = "/usr/lib/debug"
 
@@ -14,6 +18,9 @@ class Context(NamedTuple):
     debug_dirs: tuple[str, ...] = ()
     """Folders on the host that the user named."""
     use_debug_info: bool = True
+    debuginfod: "Debuginfod | None" = None
+    procfs: str = PROCFS
+    use_lines: bool = True
 
     @property
     def host_debug_dirs(self) -> tuple[str, ...]:

@@ -3,9 +3,10 @@
 import os
 import re
 
-from stackpeek.objects.view import TargetView
+from stackpeek.objects.spaces.view import TargetView
 
 _LARGEST = 16 << 20
+_CLOCK_TICK = 0.01
 _LONGEST_LINE = 1000
 _CODING = re.compile(rb"(?:[^\n]*\n)??[ \t\f]*#[^\n]*?coding[:=][ \t]*([-\w.]+)")  # PEP 263
 
@@ -13,6 +14,8 @@ _CODING = re.compile(rb"(?:[^\n]*\n)??[ \t\f]*#[^\n]*?coding[:=][ \t]*([-\w.]+)"
 class SourceFiles:
     def __init__(self, view: TargetView) -> None:
         self._view = view
+        self._started = view.process.started()
+        self._newer: set[str] = set()
         self._files: dict[str, tuple[list[bytes], str]] = {}
 
     def line(self, path: str, number: int) -> str | None:
@@ -29,13 +32,19 @@ class SourceFiles:
         except (LookupError, ValueError):
             return line.decode("utf-8", "replace") or None
 
+    def is_newer(self, path: str) -> bool:
+        """Whether a file that was read is younger than the process."""
+        return path in self._newer
+
     def _read(self, path: str) -> bytes:
         if self._view.root is None or path.startswith("<"):
             return b""
         try:
             with self._view.root.open(self._view.absolute(path)) as file:
                 # Files of /proc have no size. Reading one may block, or tell of us instead.
-                size = os.fstat(file.number).st_size
+                size = (info := os.fstat(file.number)).st_size
+                if info.st_mtime > self._started + _CLOCK_TICK:
+                    self._newer.add(path)
                 return os.read(file.number, size) if 0 < size <= _LARGEST else b""
         except OSError:
             return b""

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from typing import NamedTuple
 
 from stackpeek import _core
@@ -17,6 +18,7 @@ from stackpeek.linux.syscalls import Sleep
 
 MOST_FRAMES = 100_000
 _SECONDS_TO_STOP = 1.0
+_SECONDS_TO_NAP = 0.02
 _TRIES_WHILE_ASLEEP = 3
 
 
@@ -27,15 +29,22 @@ class Plan(NamedTuple):
     other_stacks: tuple[int, ...] = ()
     stack_limit: int = 1 << 20
     record_limit: int = MOST_FRAMES
+    spans: tuple[tuple[int, int], ...] = ()
+
+
+class Copy(NamedTuple):
+    stacks: list[tuple[int, bytes]]
+    chains: list[Records]
+    snapshot: list[tuple[int, bytes]]
 
 
 class Capture(NamedTuple):
     """One thread at one moment, raw."""
 
     status: Status
+    state: str
     sleep: Sleep | None
-    chains: list[Records]
-    stacks: list[tuple[int, bytes]]
+    copy: Copy
     registers: dict[int, int]
     """Those that are known, by their DWARF numbers."""
     pc: int | None
@@ -66,32 +75,52 @@ class Capturer:
         for _ in range(_TRIES_WHILE_ASLEEP):
             sleep = syscalls.read_sleep(process, tid, architecture)
             if before is None or sleep is None:
-                return None
-            stacks, chains = self._copier.copy(sleep.stack_pointer, plan)
+                break
+            copy = Copy(*self._copier.copy(sleep.stack_pointer, plan))
             # Had it run meanwhile, it would still be running or have left the CPU once more.
             still_asleep = syscalls.read_sleep(process, tid, architecture) == sleep
             after = process.thread_status(tid)
             if still_asleep and after is not None and after.switches == before.switches:
-                registers = dict(zip(architecture.call_arguments, sleep.arguments, strict=False))
-                registers[architecture.stack_pointer] = sleep.stack_pointer
-                return Capture(after, sleep, chains, stacks, registers, sleep.pc)
+                return self._of_sleeper(after, sleep, copy)
             before = after
+        return self._in_long_call(tid, plan)
+
+    def _in_long_call(self, tid: int, plan: Plan) -> Capture | None:
+        """A long transfer naps and wakes within one call, and a stop would cut it short."""
+        process = self._process
+        deadline = time.monotonic() + _SECONDS_TO_NAP * process.is_much_in_kernel(tid)
+        seen = None
+        while time.monotonic() < deadline:
+            if sleep := syscalls.read_sleep(process, tid, self._architecture):
+                if syscalls.stop_goes_unnoticed(process, tid, sleep):
+                    break
+                copy = Copy(*self._copier.copy(sleep.stack_pointer, plan))
+                now = sleep, copy.stacks, copy.chains
+                if now == seen and (status := process.thread_status(tid)):
+                    return self._of_sleeper(status, sleep, copy)
+                seen = now
         return None
+
+    def _of_sleeper(self, status: Status, sleep: Sleep, copy: Copy) -> Capture:
+        registers = dict(zip(self._architecture.call_arguments, sleep.arguments, strict=False))
+        registers[self._architecture.stack_pointer] = sleep.stack_pointer
+        return Capture(status, status.state.replace("R", "S"), sleep, copy, registers, sleep.pc)
 
     def running(self, tid: int, plan: Plan, obstacle: str) -> Capture | None:
         """Copy what there is to be had of a thread that moves: its Python frames, with luck."""
         status = self._process.thread_status(tid)
         if status is None:
             return None
-        return Capture(status, None, self._copier.copy(0, plan)[1], [], {}, None, False, obstacle)
+        copy = Copy(*self._copier.copy(0, plan))
+        return Capture(status, status.state, None, copy, {}, None, False, obstacle)
 
     def may_stop(self, tid: int, capture: Capture) -> bool:
         """Whether a sleeping thread would stop at once, and not notice."""
-        if capture.status.state == "T":
+        if capture.state == "T":
             return True
         sleep = capture.sleep
         return (
-            capture.status.state == "S"
+            capture.state == "S"
             and sleep is not None
             and syscalls.stop_goes_unnoticed(self._process, tid, sleep)
         )
@@ -101,7 +130,6 @@ class Capturer:
         process, architecture = self._process, self._architecture
         if obstacle := self._obstacle_to_any_stop():
             return {tid: self._unstopped(tid, plan, obstacle) for tid, plan in plans.items()}
-        sleeps = {tid: syscalls.read_sleep(process, tid, architecture) for tid in plans}
         # Looked up through the pinned process, which shows that each id is still its thread's.
         statuses = {tid: status for tid in plans if (status := process.thread_status(tid))}
         results = self._copier.stop_and_copy(
@@ -119,21 +147,24 @@ class Capturer:
             if error:
                 captures[tid] = self._unstopped(tid, plans[tid], self._explain(error, status))
                 continue
-            registers = {number: words[at] for number, at in enumerate(architecture.prstatus)}
-            pc = words[architecture.prstatus_pc]
-            sleep = sleeps[tid]
-            # A call that will restart may be seen rewound to its instruction.
-            sleep = sleep if sleep and 0 <= sleep.pc - pc <= 4 else None
-            captures[tid] = Capture(status, sleep, copy[1], copy[0], registers, pc, paused=True)
+            captures[tid] = self._of_stopped(status, words, Copy(*copy))
         return captures
+
+    def _of_stopped(self, status: Status, words: list[int], copy: Copy) -> Capture:
+        """`status` is from just before the stop. The registers have the last word."""
+        architecture = self._architecture
+        registers = {number: words[at] for number, at in enumerate(architecture.prstatus)}
+        sleep = syscalls.interrupted_sleep(words, architecture)
+        state = status.state if status.state not in "RS" else "S" if sleep else "R"
+        return Capture(status, state, sleep, copy, registers, words[architecture.prstatus_pc], True)
 
     def _unstopped(self, tid: int, plan: Plan, obstacle: str) -> Capture | None:
         capture = self.asleep(tid, plan)
         return capture._replace(obstacle=obstacle) if capture else self.running(tid, plan, obstacle)
 
     def _obstacle_to_any_stop(self) -> str | None:
-        if not procfs_is_ours():
-            return "it cannot be stopped: /proc belongs to another PID namespace. Mount our own."
+        if not procfs_is_ours(self._process.procfs):
+            return "it cannot be stopped from another PID namespace. Share the host's."
         if self._process.pid == os.getpid():
             return "a process cannot stop its own threads. Dump it from another process."
         return None
@@ -142,7 +173,7 @@ class Capturer:
         if error == errno.ETIMEDOUT:
             return f"it did not stop within {_SECONDS_TO_STOP:g} s. It is busy inside the kernel."
         if status.tracer:
-            return rights.explain_tracer(status.tracer)
+            return rights.explain_tracer(status.tracer, self._process.procfs)
         if error == errno.EPERM:
-            return str(rights.denied(self._process.pid, "stop a thread of"))
+            return str(rights.denied(self._process.pid, "stop a thread of", self._process.procfs))
         return f"it cannot be stopped: {os.strerror(error)}."

@@ -9,25 +9,28 @@ from stackpeek.errors import NoSuchProcessError, PermissionDeniedError, Unsuppor
 from stackpeek.linux import rights
 from stackpeek.linux.architecture import BY_ELF_MACHINE, Architecture
 from stackpeek.linux.process import LiveProcess
-from stackpeek.model import Process
-from stackpeek.objects.address_space import AddressSpace
+from stackpeek.model import Miss, Process
 from stackpeek.objects.context import Context
 from stackpeek.objects.object_file import ObjectFile
 from stackpeek.objects.sources import SourceFiles
+from stackpeek.objects.spaces.live import LiveSpace
 from stackpeek.stacks.capture import Capturer
 from stackpeek.stacks.reader import Stops, ThreadReader
 from stackpeek.stacks.threads import ThreadBuilder
 from stackpeek.stacks.unwind import StackWalker
+from stackpeek.symbolize.modules import describe_all
 from stackpeek.symbolize.process import symbolize_process
+
+_MOST_TRIES = 5
 
 
 def dump_process(pid: int, context: Context, stops: Stops, native: bool) -> Process:
     warnings: list[str] = []
-    process = LiveProcess(pid)
-    tids = process.thread_ids()  # before the map, which then holds the stack of each
-    space = AddressSpace(process, context._replace(warn=warnings.append))
+    process = LiveProcess(pid, context.procfs)
+    space = LiveSpace(process, context._replace(warn=warnings.append))
     memory = space.view.memory or process.open_memory()
     command = process.command()
+    sources = SourceFiles(space.view)
     architecture = _architecture(space)
     if stops == "all":
         _require_no_tracer(process)
@@ -35,19 +38,32 @@ def dump_process(pid: int, context: Context, stops: Stops, native: bool) -> Proc
     runtime = python.runtime if python else None
     if python and python.obstacle:
         warnings.append(f"process {process.pid} shows no Python frames: {python.obstacle}.")
+    elif not python and not native:
+        warnings.append(f"process {process.pid} runs no Python. Leave out --no-native.")
 
-    moment = _now()
-    capturer = Capturer(process, memory, space.mappings, architecture)
-    reader = ThreadReader(capturer, StackWalker(space, architecture), memory, runtime, stops)
-    raw = reader.read(_states_by_thread(process, tids, runtime))
+    for _ in range(_MOST_TRIES):
+        tids = process.thread_ids()  # before the map, which then holds the stack of each
+        states = _states_by_thread(process, tids, runtime)
+        space.refresh()
+        moment = _now()
+        walker = StackWalker(space, architecture)
+        capturer = Capturer(process, memory, space.mappings, architecture)
+        raw = ThreadReader(capturer, walker, memory, runtime, stops, native).read(states)
+        addresses = [frame.instruction for thread in raw.values() for frame in thread.walk.frames]
+        ends = [thread.walk.address for thread in raw.values()]
+        unsure = {a for m in walker.unsteady for a in addresses + ends if m.start <= a < m.end}
+        if not unsure:
+            break
     thread_names = runtime.thread_names() if runtime else {}
-    addresses = [frame.instruction for thread in raw.values() for frame in thread.walk.frames]
     # Its memory goes when a process exits or execs, and with it all that we read from there.
     if not any(memory.read(mapping.start, 1) for mapping in space.mappings if mapping.executable):
         raise _vanished(process)
-    names = dict(zip(addresses, symbolize_process(space, addresses), strict=True)) if native else {}
+    names = dict(zip(addresses, symbolize_process(space, addresses), strict=True))
+    names |= {
+        a: Miss(a, "file-changed", "its library came or went during the dump") for a in unsure
+    }
 
-    builder = ThreadBuilder(SourceFiles(space.view), names, thread_names, runtime, native)
+    builder = ThreadBuilder(sources, names, thread_names, runtime, native)
     threads = [builder.build(tid, raw[tid]) for tid in tids if tid in raw]
     if python and not runtime:
         threads = [thread._replace(holds_gil=None) for thread in threads]
@@ -59,7 +75,8 @@ def dump_process(pid: int, context: Context, stops: Stops, native: bool) -> Proc
         command=command,
         python=python.version if python else None,
         threads=tuple(threads),
-        warnings=tuple(warnings),
+        modules=tuple(describe_all(space, {found.module or "" for found in names.values()})),
+        warnings=tuple(dict.fromkeys(warnings)),
     )
 
 
@@ -75,7 +92,7 @@ def _now() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{milliseconds:03}Z"
 
 
-def _architecture(space: AddressSpace) -> Architecture:
+def _architecture(space: LiveSpace) -> Architecture:
     """That of the first file with code, which is the program itself unless it is unreadable."""
     files = (space.file_of(mapping) for mapping in space.mappings if mapping.executable)
     elf = next((file.elf for file in files if isinstance(file, ObjectFile)), None)
@@ -92,8 +109,9 @@ def _architecture(space: AddressSpace) -> Architecture:
 def _require_no_tracer(process: LiveProcess) -> None:
     status = process.thread_status(process.pid)
     if status is not None and status.tracer:
+        cause = rights.explain_tracer(status.tracer, process.procfs)
         raise PermissionDeniedError(
-            f"cannot stop process {process.pid}: {rights.explain_tracer(status.tracer)} "
+            f"cannot stop process {process.pid}: {cause} "
             "Without --stop, its sleeping threads can be read."
         )
 
@@ -101,11 +119,17 @@ def _require_no_tracer(process: LiveProcess) -> None:
 def _states_by_thread(
     process: LiveProcess, tids: list[int], runtime: Runtime | None
 ) -> dict[int, list[ThreadState]]:
-    """The GIL's holder comes first, so that it is read before the GIL changes hands."""
+    """Where a state's id leaves doubt, each thread is read with it, and its stack decides."""
     states: dict[int, list[ThreadState]] = {tid: [] for tid in tids}
-    if runtime is not None:
-        host_tids = {s.ids[-1]: tid for tid in tids if (s := process.thread_status(tid))}
-        for state in runtime.thread_states():
-            # After a fork that Python did not see, the one surviving thread has a new id.
-            states[host_tids.get(state.ns_tid, tids[0])].append(state)
-    return dict(sorted(states.items(), key=lambda item: not any(s.holds_gil for s in item[1])))
+    if runtime is None:
+        return states
+    host_tids = {s.ids[-1]: tid for tid in tids if (s := process.thread_status(tid))}
+    everyone = runtime.thread_states()
+    in_main = {state.ns_tid for state in everyone if state.is_main}
+    for state in everyone:
+        is_sure = state.ns_tid in host_tids and (state.is_main or state.ns_tid not in in_main)
+        for tid in [host_tids[state.ns_tid]] if is_sure else tids:
+            states[tid].append(state)
+    # The GIL's holder comes first, so that it is read before the GIL changes hands.
+    holders = {state for state in everyone if runtime.holds_gil(state, runtime.objects)}
+    return dict(sorted(states.items(), key=lambda item: holders.isdisjoint(item[1])))

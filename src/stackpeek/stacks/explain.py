@@ -16,8 +16,8 @@ def truncation(thread: RawThread, names: Mapping[int, Symbol | Miss]) -> str | N
     if thread.capture.status.has_exited:
         return "the thread has exited"
     reasons = [_native_truncation(thread, names)]
-    if not all(stack.complete for _, stack in thread.python):
-        reasons.append("its outer Python frames are damaged, or changed as they were read")
+    if not all(each.stack.complete for each in thread.python):
+        reasons.append("some Python frames are damaged, or changed as they were read")
     return "; ".join(filter(None, reasons)) or None
 
 
@@ -58,6 +58,6 @@ def notes(thread: RawThread, names: Mapping[int, Symbol | Miss], paired: bool) -
         found.append(f"{where} has no unwind information here, so callers may be missing above it")
     if not paired:
         found.append("the first Python frames could not be placed among the native ones")
-    if thread.capture.pc is None and any(stack.entries for _, stack in thread.python):
+    if thread.capture.pc is None and any(each.stack.entries for each in thread.python):
         found.append("the Python frames were read while they changed")
     return tuple(found)

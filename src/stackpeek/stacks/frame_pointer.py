@@ -38,7 +38,7 @@ def recover(walker: StackWalker, memory: Memory, capture: Capture, walk: Walk) -
     frame = walk.frames[-1]
     region = walker.space.region_at(frame.instruction)
     function = region and region.file.function_range(frame.instruction - region.bias)
-    if not region or not function or not capture.stacks:
+    if not region or not function or not capture.copy.stacks:
         return None
     start = function[0] + region.bias
     size = _fixed_size(memory.read(start, min(function[1] - function[0], _LONGEST_FUNCTION)))
@@ -69,7 +69,7 @@ def _after_direct_calls(
     walker: StackWalker, memory: Memory, capture: Capture, frame: NativeFrame, function: int
 ) -> Iterator[int]:
     """Frame pointers under a return address whose call instruction names this very function."""
-    base, stack = capture.stacks[0]
+    base, stack = capture.copy.stacks[0]
     above = stack[max(0, frame.stack_pointer - base) :][:_LARGEST_FRAME]
     for index, (value,) in enumerate(struct.iter_unpack("<Q", above[: len(above) // 8 * 8])):
         mapping = walker.space.mapping_at(value)

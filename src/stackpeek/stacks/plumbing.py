@@ -14,6 +14,8 @@ _ANYWHERE = re.compile(
     r"|(__internal)?_+syscall_cancel.*"
     # Bindings between Python and C++.
     r"|(void )?pybind11::cpp_function::(dispatcher|initialize).*|nanobind::detail::nb_func_.*"
+    # asyncio's accelerator, which may be a module of its own.
+    r"|task_(step|wakeup)(_impl|_handle_result_impl|_lock_held)?|TaskStepMethWrapper_call"
 )
 
 # CPython's ways from one call to the next, and into the main module.
@@ -22,8 +24,8 @@ _IN_INTERPRETER = re.compile(
     r"|.*[vV]ectorcall.*|_?(Py)?[cC][fF]unction_.*|(do_call_core|trace_call_function|object_vacall"
     r"|callmethod|call_method|call_unbound.*|type_call|partial_call|wrapper(descr)?_(raw_)?call"
     r"|_PyObject_(Call|Fast).*|slot_.*|wrap_.*|gen_.*|_gen_.*|PyIter_(Send|Next)|context_run"
-    r"|builtin_(exec|eval|next|__build_class__|__import__)(_impl)?|task_(step|wakeup).*"
-    r"|TaskStepMethWrapper_call|(_?PyImport_|import_).*|_?pyrun_.*|_?PyRun_.*|run_(mod|eval_code_obj)"
+    r"|builtin_(exec|eval|next|__build_class__|__import__)(_impl)?"
+    r"|(_?PyImport_|import_).*|_?pyrun_.*|_?PyRun_.*|run_(mod|eval_code_obj)"
     r"|pymain_.*|Py_(Run|Bytes)?Main|main|thread_run|t_bootstrap|pythread_wrapper)"
 )
 

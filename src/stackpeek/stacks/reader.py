@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from stackpeek.cpython.frames import FrameDecoder, PythonStack, chains_of
 from stackpeek.cpython.runtime import Runtime, ThreadState
-from stackpeek.linux.memory import Memory
+from stackpeek.linux.memory import Memory, Snapshot
 from stackpeek.stacks import frame_pointer
 from stackpeek.stacks.capture import Capture, Capturer, Plan
 from stackpeek.stacks.unwind import StackWalker, Walk
@@ -15,12 +15,20 @@ _MOST_CAPTURES = 4
 _STACK_GROWTH = 8
 
 
+class Interpreted(NamedTuple):
+    """What a thread does in one interpreter."""
+
+    state: ThreadState
+    stack: PythonStack
+    holds_gil: bool
+
+
 class RawThread(NamedTuple):
     """A thread whose native frames have no names yet."""
 
     capture: Capture
     walk: Walk
-    python: list[tuple[ThreadState, PythonStack]]
+    python: list[Interpreted]
     frame_pointer_inferred: bool = False
 
 
@@ -32,12 +40,13 @@ class ThreadReader:
         memory: Memory,
         runtime: Runtime | None,
         stops: Stops,
+        native: bool,
     ) -> None:
         self._capturer = capturer
         self._walker = walker
         self._memory = memory
         self._runtime = runtime
-        self._decoder = runtime and FrameDecoder(runtime.objects)
+        self._native = native
         self._stops = stops
 
     def read(self, states: dict[int, list[ThreadState]]) -> dict[int, RawThread]:
@@ -45,20 +54,22 @@ class ThreadReader:
         plans = {tid: self._plan(own) for tid, own in states.items()}
         together = self._capturer.stopped(plans) if self._stops == "all" else {}
         # All are captured before any is unwound, which opens files: the pictures lie close in time.
-        first = {}
-        for tid, plan in plans.items():
-            if capture := together[tid] if together else self._capture(tid, plan):
-                first[tid] = capture, self._decode(capture, states[tid])
+        first = {
+            tid: together[tid] if together else self._capture(tid, plans[tid]) for tid in plans
+        }
+        self._walker.note_changes()
         return {
-            tid: self._complete(tid, plans[tid], RawThread(capture, self._walker.walk(capture), py))
-            for tid, (capture, py) in first.items()
+            tid: self._complete(tid, plans[tid], self._decode(capture, states[tid]))
+            for tid, capture in first.items()
+            if capture is not None
         }
 
     def _plan(self, states: list[ThreadState]) -> Plan:
         if self._runtime is None:
             return Plan()
         layout = self._runtime.layout
-        return Plan(tuple(chain for state in states for chain in chains_of(state.address, layout)))
+        chains = tuple(chain for state in states for chain in chains_of(state.address, layout))
+        return Plan(chains, spans=tuple(map(self._runtime.gil_span, states)))
 
     def _capture(self, tid: int, plan: Plan, stop: bool = False) -> Capture | None:
         if not stop and (capture := self._capturer.asleep(tid, plan)):
@@ -69,11 +80,19 @@ class ThreadReader:
             )
         return self._capturer.stopped({tid: plan})[tid]
 
-    def _decode(
-        self, capture: Capture, states: list[ThreadState]
-    ) -> list[tuple[ThreadState, PythonStack]]:
-        chains = iter(capture.chains)
-        return [(state, self._decoder.decode(chains)) for state in states] if self._decoder else []
+    def _decode(self, capture: Capture, states: list[ThreadState]) -> RawThread:
+        walk = self._walker.walk(capture) if self._native else Walk([], "complete")
+        if self._runtime is None:
+            return RawThread(capture, walk, [])
+        objects = self._runtime.objects.through(
+            Snapshot(capture.copy.snapshot, self._memory.read).read
+        )
+        decoder, chains = FrameDecoder(objects), iter(capture.copy.chains)
+        python = [
+            Interpreted(s, decoder.decode(chains), self._runtime.holds_gil(s, objects))
+            for s in states
+        ]
+        return RawThread(capture, walk, python)
 
     def _complete(self, tid: int, plan: Plan, thread: RawThread) -> RawThread:
         for _ in range(_MOST_CAPTURES - 1):
@@ -83,14 +102,14 @@ class ThreadReader:
                 stop = True
             elif walk.end == "lacks-memory" and (wider := _widened(plan, thread)):
                 plan = wider
-            elif all(stack.complete for _, stack in thread.python):
+            elif all(each.stack.complete for each in _own(thread)):
                 break
             again = self._capture(tid, plan, stop)
             if again is None:
                 break
-            python = self._decode(again, [state for state, _ in thread.python])
-            thread = RawThread(again, self._walker.walk(again), python)
-        return self._with_inferred_frame_pointer(thread)
+            self._walker.note_changes()
+            thread = self._decode(again, [each.state for each in thread.python])
+        return self._with_inferred_frame_pointer(thread._replace(python=_own(thread)))
 
     def _may_stop(self, tid: int, capture: Capture) -> bool:
         tried = capture.paused or capture.obstacle is not None
@@ -104,12 +123,27 @@ class ThreadReader:
         return thread._replace(walk=whole, frame_pointer_inferred=True) if whole else thread
 
 
+def _own(thread: RawThread) -> list[Interpreted]:
+    """A state may bear the id of the thread that made it, or of one from before a fork."""
+    capture = thread.capture
+
+    def is_own(each: Interpreted) -> bool:
+        markers = [entry.marker for entry in each.stack.entries if entry.marker]
+        stacks = capture.copy.stacks
+        if any(0 <= marker - start < len(data) for marker in markers for start, data in stacks):
+            return True
+        is_elsewhere = markers and stacks and not each.state.is_main
+        return each.state.ns_tid == capture.status.ids[-1] and not is_elsewhere
+
+    return list(filter(is_own, thread.python))
+
+
 def _widened(plan: Plan, thread: RawThread) -> Plan | None:
     """A plan that copies what the walk lacked: a deeper stack, or the one under a signal stack."""
     position = thread.walk.frames[-1].stack_pointer
-    if not any(start <= position < start + len(data) for start, data in thread.capture.stacks):
+    if not any(start <= position < start + len(data) for start, data in thread.capture.copy.stacks):
         known = position in plan.other_stacks
         return None if known else plan._replace(other_stacks=(*plan.other_stacks, position))
-    if any(len(data) >= plan.stack_limit for _, data in thread.capture.stacks):
+    if any(len(data) >= plan.stack_limit for _, data in thread.capture.copy.stacks):
         return plan._replace(stack_limit=plan.stack_limit * _STACK_GROWTH)
     return None

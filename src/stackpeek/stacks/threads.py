@@ -9,7 +9,6 @@ from stackpeek.objects.sources import SourceFiles
 from stackpeek.stacks import explain
 from stackpeek.stacks.merge import merge
 from stackpeek.stacks.reader import RawThread
-from stackpeek.stacks.unwind import Walk
 
 
 class ThreadBuilder:
@@ -28,23 +27,26 @@ class ThreadBuilder:
         self._native = native
 
     def build(self, tid: int, thread: RawThread) -> Thread:
-        thread = _without_strangers(thread)
-        if not self._native:
-            thread = thread._replace(walk=Walk([], "complete"), frame_pointer_inferred=False)
         capture = thread.capture
         frames, paired = merge(thread.walk, self._names, _entries(thread), self._interpreter)
-        python_names = (self._thread_names.get(state.ident) for state, _ in thread.python)
+        python_names = (self._thread_names.get(each.state.ident) for each in thread.python)
+        frames = list(map(self._with_source, frames))
+        files = dict.fromkeys(frame.file for frame in frames if frame.source and frame.file)
+        edits = [
+            f"{file} was written after the process started, and its lines may be others now"
+            for file in filter(self._sources.is_newer, files)
+        ]
         return Thread(
             tid=tid,
             ns_tid=capture.status.ids[-1],
             name=next(filter(None, python_names), capture.status.name),
-            state=capture.status.state,
-            holds_gil=any(state.holds_gil for state, _ in thread.python),
+            state=capture.state,
+            holds_gil=any(each.holds_gil for each in thread.python),
             waiting_on=Wait(capture.sleep.call) if capture.sleep and capture.sleep.call else None,
-            frames=tuple(map(self._with_source, frames)),
+            frames=tuple(frames),
             truncated=explain.truncation(thread, self._names),
             paused=capture.paused,
-            notes=explain.notes(thread, self._names, paired or not self._native),
+            notes=(*explain.notes(thread, self._names, paired or not self._native), *edits),
         )
 
     def _with_source(self, frame: Frame) -> Frame:
@@ -53,23 +55,8 @@ class ThreadBuilder:
         return frame._replace(source=self._sources.line(frame.file, frame.line))
 
 
-def _without_strangers(thread: RawThread) -> RawThread:
-    """Drop the states that do not bear the thread's id, unless they run on its stack."""
-    capture = thread.capture
-
-    def on_stack(entry: Entry) -> bool:
-        return any(0 <= (entry.marker or 0) - start < len(data) for start, data in capture.stacks)
-
-    own = [
-        (state, stack)
-        for state, stack in thread.python
-        if state.ns_tid == capture.status.ids[-1] or any(map(on_stack, stack.entries))
-    ]
-    return thread._replace(python=own)
-
-
 def _entries(thread: RawThread) -> list[Entry]:
     """Innermost first. A thread has a state in each interpreter that it has entered."""
-    stacks = [stack.entries for _, stack in thread.python if stack.entries]
+    stacks = [each.stack.entries for each in thread.python if each.stack.entries]
     entries = [entry for stack in stacks for entry in stack]
     return sorted(entries, key=lambda entry: entry.marker or 0) if len(stacks) > 1 else entries

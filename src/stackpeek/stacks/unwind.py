@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from stackpeek import _core
 from stackpeek.linux.architecture import Architecture
-from stackpeek.objects.address_space import AddressSpace
+from stackpeek.linux.maps import Mapping
+from stackpeek.objects.spaces.space import AddressSpace
 from stackpeek.stacks.capture import MOST_FRAMES, Capture
 
 
@@ -28,23 +29,30 @@ class Walk(NamedTuple):
     """Innermost first."""
     end: str
     """As `_core.Unwinder.unwind` has it."""
+    address: int = 0
+    """Where it could not go on."""
 
 
 class StackWalker:
     def __init__(self, space: AddressSpace, architecture: Architecture) -> None:
         self.space = space
         self.architecture = architecture
+        self.unsteady: set[Mapping] = set()
         self._unwinder = _core.Unwinder(architecture.stack_pointer, architecture.frame_pointer)
+
+    def note_changes(self) -> None:
+        """Call this right after a capture: code may have been replaced since the map was read."""
+        self.unsteady |= self.space.changed_code()
 
     def walk(self, capture: Capture) -> Walk:
         if capture.pc is None:
             return Walk([], "lacks-register")
         while True:
             frames, end, address = self._unwinder.unwind(
-                capture.pc, capture.registers, capture.stacks, MOST_FRAMES
+                capture.pc, capture.registers, capture.copy.stacks, MOST_FRAMES
             )
             if end != "unknown-code" or not self._declare_code(address):
-                return Walk(list(map(NativeFrame._make, frames)), end)
+                return Walk(list(map(NativeFrame._make, frames)), end, address)
 
     def _declare_code(self, address: int) -> bool:
         mapping = self.space.mapping_at(address)

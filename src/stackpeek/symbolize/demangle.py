@@ -10,13 +10,15 @@ _RUST_ESCAPES = {
     "SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(", "RP": ")", "C": ",",
 }  # fmt: skip
 _CLONE_TAGS = re.compile(
-    r"(?<=.)(?:\.(?:cold|constprop|isra|llvm|localalias|lto_priv|part|__uniq)(?:\.\d+)?)+$"
+    r"(?<=.)(?:\.(?:abi0|cold|constprop|isra|llvm|localalias|lto_priv|part|__uniq)(?:\.\d+)?)+$"
 )
 
 
 @lru_cache(maxsize=1 << 16)
 def function_name(symbol: str) -> str:
     """The name in the source: a compiler tags the copies and pieces that it makes of a function."""
+    if symbol.endswith(("$plt", "$pltgot")):
+        return demangle(symbol.rpartition("$")[0]) + "@plt"
     return demangle(_CLONE_TAGS.sub("", symbol) if "." in symbol else symbol)
 
 

@@ -1,38 +1,52 @@
-"""Naming addresses that all lie in one file."""
+"""Naming addresses that all lie in one ELF file."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 from stackpeek import _core
-from stackpeek.model import InlinedCall, Miss, Symbol
+from stackpeek.model import Definition, Miss, Module, Symbol
 from stackpeek.objects.object_file import ObjectFile, Shortfall
-from stackpeek.symbolize.demangle import function_name
+from stackpeek.symbolize.definitions import definitions_in
+from stackpeek.symbolize.modules import describe
+from stackpeek.symbolize.namer import Namer, symbol_at
 
-_MOST_THREADS = 8
-_PER_THREAD = 8
+if TYPE_CHECKING:
+    from stackpeek._core import Location
 
 _Found = tuple[str, int, int, int]  # name, start, size, type
 
 
-def symbolize_elf(file: ObjectFile, addresses: Sequence[int]) -> list[Symbol | Miss]:
-    """Name virtual addresses, which need not lie in the file at all."""
-    inside = [address for address in addresses if file.elf.load_at(address)]
-    found = symbolize_in_file(file, inside, 0)
-    if len(inside) == len(addresses):
-        return found
-    end = max((load.address + load.memory_size for load in file.elf.loads), default=0)
-    start = min((load.address for load in file.elf.loads), default=0)
-    detail = (
-        f"in no segment of {file.path}, which spans {start:#x} to {end:#x}; "
-        "for an address in a running program use `stackpeek symbolize process`"
-    )
-    results = iter(found)
-    return [
-        next(results)
-        if file.elf.load_at(address)
-        else Miss(address, "outside-file", detail, file.path, file.elf.build_id)
-        for address in addresses
-    ]
+class FileNamer(Namer):
+    """Takes virtual addresses, which need not lie in the file at all."""
+
+    def __init__(self, file: ObjectFile) -> None:
+        self._file = file
+
+    def symbolize(self, addresses: Sequence[int]) -> list[Symbol | Miss]:
+        file = self._file
+        inside = [address for address in addresses if file.elf.load_at(address)]
+        found = symbolize_in_file(file, inside, 0)
+        if len(inside) == len(addresses):
+            return found
+        end = max((load.address + load.memory_size for load in file.elf.loads), default=0)
+        start = min((load.address for load in file.elf.loads), default=0)
+        detail = (
+            f"in no segment of {file.path}, which spans {start:#x} to {end:#x}; "
+            "for an address in a running program use `stackpeek symbolize process`"
+        )
+        results = iter(found)
+        return [
+            next(results)
+            if file.elf.load_at(address)
+            else Miss(address, "outside-file", detail, file.path, file.elf.build_id)
+            for address in addresses
+        ]
+
+    def definitions(self, name: str | None) -> list[Definition]:
+        return definitions_in(self._file, name, 0)
+
+    def modules(self, paths: Collection[str] | None) -> list[Module]:
+        return [describe(self._file)] if paths is None or self._file.path in paths else []
 
 
 def symbolize_in_file(file: ObjectFile, addresses: Sequence[int], bias: int) -> list[Symbol | Miss]:
@@ -45,6 +59,7 @@ def symbolize_in_file(file: ObjectFile, addresses: Sequence[int], bias: int) -> 
         trouble = None
     except _core.CorruptError as error:
         trouble = Shortfall("corrupt", f"the symbol table of {file.path} is damaged: {error}")
+    file.account()
     if file.changed:
         trouble = Shortfall("file-changed", f"{file.path} or its debug file was overwritten")
     if trouble is None:
@@ -57,83 +72,63 @@ def _miss(file: ObjectFile, address: int, bias: int, why: Shortfall) -> Miss:
 
 
 def _name(file: ObjectFile, addresses: list[int], bias: int) -> list[Symbol | Miss]:
-    symbols = _find_symbols(file, addresses)
-    locations = _find_locations(file, addresses, symbols)
+    symbols = find_symbols(file, addresses)
+    # Between the functions of a complete table lies only padding. Searching for it is slow.
+    complete = None in symbols and not file.is_stripped
+    locations = file.debug.lookup(addresses, [s is None for s in symbols] if complete else [])
     faults = file.report_faults()
     why = _explain_miss(file, faults) if None in symbols else None
 
     path, build_id, offset_of = file.path, file.elf.build_id, file.elf.offset_of
     results: list[Symbol | Miss] = []
     for address, symbol, location in zip(addresses, symbols, locations, strict=True):
-        name = source = line = column = None
-        start = 0
-        inlined: tuple[InlinedCall, ...] = ()
-        if location is not None:
-            start, places = location
-            name, source, line, column = places[0]
-            if len(places) > 1:
-                inlined = tuple(
-                    [InlinedCall(n and function_name(n), f, ln, c) for n, f, ln, c in places[1:]]
-                )
         if symbol is not None:
-            # Symbols know the public alias. But where identical C++ functions share their code,
-            # only DWARF's name goes with DWARF's lines.
-            if not (name and start == symbol[1] and name.startswith("_Z")):
-                name = symbol[0]
-            start = symbol[1]
-        if name is not None:
-            results.append(
-                Symbol(
-                    address + bias,
-                    function_name(name),
-                    start,
-                    address - start,
-                    path,
-                    build_id,
-                    offset_of(address),
-                    source,
-                    line,
-                    column,
-                    inlined,
-                )
-            )
+            location = _combine(symbol, location)
+        if location is not None and location[1][0][0] is not None:
+            results.append(symbol_at(address, bias, location, path, build_id, offset_of(address)))
         elif why is not None:
+            _, source, line, column = location[1][0] if location else (None,) * 4
             miss = _miss(file, address, bias, why)
             results.append(miss._replace(file=source, line=line, column=column))
     return results
 
 
-def _find_locations(
-    file: ObjectFile, addresses: list[int], symbols: list[_Found | None]
-) -> "Sequence[_core.Location | None]":
-    if file.dwarf is None:
-        return [None] * len(addresses)
-    threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS, len(addresses) // _PER_THREAD)
-    # Between the functions of a complete table lies only padding. Searching for it is slow.
-    complete = None in symbols and not file.is_stripped
-    padding = [symbol is None for symbol in symbols] if complete else []
-    return file.dwarf.lookup(addresses, padding, threads)
+def _combine(symbol: _Found, location: "Location | None") -> "Location":
+    if location is None:
+        return symbol[1], [(symbol[0], None, None, None)]
+    start, places = location
+    name, source, line, column = places[0]
+    # Symbols know the public alias. But where identical C++ functions share their code, only
+    # DWARF's name goes with DWARF's lines.
+    if not (name and start == symbol[1] and name.startswith("_Z")):
+        places[0] = (symbol[0], source, line, column)
+    return symbol[1], places
 
 
 def _explain_miss(file: ObjectFile, faults: list[str]) -> Shortfall:
-    if file.shortfall is not None and file.debug_file is None:
-        return file.shortfall
+    if file.origin.shortfall is not None and file.debug.debug_file is None:
+        return file.origin.shortfall
     if faults:
         return Shortfall("corrupt", faults[0])
-    if not file.is_stripped:
+    if not file.is_stripped or file.binary.go_table:
         return Shortfall("no-symbol", f"between the symbols of {file.path}")
     return Shortfall("no-symbol", f"{file.path} is stripped; its debug file would name this")
 
 
-def _find_symbols(file: ObjectFile, addresses: list[int]) -> list[_Found | None]:
+def find_symbols(file: ObjectFile, addresses: list[int]) -> list[_Found | None]:
+    """By the symbol tables alone, with the names as they stand there."""
+    tables = file.symbol_tables
+    for section in file.elf.stub_sections:
+        if any(map(range(section.address, section.address + section.size).__contains__, addresses)):
+            tables = [*filter(None, [file.binary.stubs]), *tables]
+            break
     symbols: list[_Found | None] = [None] * len(addresses)
     missing = list(range(len(addresses)))
-    for table in file.symbol_tables:
+    for table in tables:
         if not missing:
             break
-        for index, found in zip(
-            missing, table.lookup([addresses[i] for i in missing]), strict=True
-        ):
+        answers = table.lookup([addresses[i] for i in missing])
+        for index, found in zip(missing, answers, strict=True):
             if found and (found[2] or _reaches(file, found[1], addresses[index])):
                 symbols[index] = found
         missing = [index for index in missing if symbols[index] is None]

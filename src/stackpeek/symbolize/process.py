@@ -1,87 +1,85 @@
-"""Naming runtime addresses of a process."""
+"""Naming runtime addresses in one address space."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from stackpeek.linux.maps import Mapping
-from stackpeek.linux.process import LiveProcess
 from stackpeek.model import Miss, Symbol
-from stackpeek.objects.address_space import AddressSpace
-from stackpeek.objects.context import Context
-from stackpeek.objects.layout import Region
 from stackpeek.objects.object_file import ObjectFile, Shortfall
-from stackpeek.symbolize.demangle import demangle
+from stackpeek.objects.spaces.layout import Region
+from stackpeek.objects.spaces.space import AddressSpace
 from stackpeek.symbolize.file import symbolize_in_file
+from stackpeek.symbolize.namer import generated_symbol
 
-_KERNEL_START = 0xFFFF_8000_0000_0000
-
-
-class FollowedProcess:
-    """Answers from the process's present map, or once it has exited, from its last."""
-
-    def __init__(self, process: LiveProcess, context: Context) -> None:
-        self._space = AddressSpace(process, context)
-        self._space.prepare_for_exit()
-
-    def symbolize(self, addresses: Sequence[int]) -> list[Symbol | Miss]:
-        if self._space.refresh():
-            self._space.prepare_for_exit()
-        return symbolize_process(self._space, addresses)
+_KERNEL_START = 0xFFFF_0000_0000_0000
 
 
-def symbolize_process(space: AddressSpace, addresses: Sequence[int]) -> list[Symbol | Miss]:
-    results: dict[int, Symbol | Miss] = {}
-    by_load: dict[tuple[ObjectFile, int], list[int]] = {}
+class Placed(NamedTuple):
+    by_load: dict[tuple[ObjectFile, int], list[int]]
+    """The addresses in each file, under the file and its bias."""
+    answered: dict[int, Symbol | Miss]
+    """All others."""
+
+
+def place(space: AddressSpace, addresses: Sequence[int]) -> Placed:
+    placed = Placed({}, {})
     elsewhere: list[tuple[int, Mapping]] = []
     region: Region | None = None
     for address in sorted(set(addresses)):
         if region is None or address >= region.end:
             region = space.region_at(address)
         if region is not None:
-            by_load.setdefault((region.file, region.bias), []).append(address)
+            placed.by_load.setdefault((region.file, region.bias), []).append(address)
         elif mapping := space.mapping_at(address):
             elsewhere.append((address, mapping))
         else:
-            results[address] = _unmapped(space, address)
+            placed.answered[address] = _unmapped(space, address)
+    if elsewhere:
+        placed.answered.update((found.address, found) for found in _name_jit_code(space, elsewhere))
+    return placed
+
+
+def symbolize_process(space: AddressSpace, addresses: Sequence[int]) -> list[Symbol | Miss]:
+    by_load, results = place(space, addresses)
     for (file, bias), batch in by_load.items():
         results.update(zip(batch, symbolize_in_file(file, batch, bias), strict=True))
-    if elsewhere:
-        results.update((found.address, found) for found in _name_jit_code(space, elsewhere))
     return [results[address] for address in addresses]
 
 
 def _unmapped(space: AddressSpace, address: int) -> Miss:
     if address >= _KERNEL_START:
-        hint = "it is an address in the kernel"
+        hint = "it is an address in the kernel, for `stackpeek symbolize kernel`"
     elif space.has_exited:
-        hint = "it has exited, and this is its map as last seen"
+        hint = "this is its map as last seen, and addresses change from run to run"
+    elif address < space.mappings[0].start:
+        hint = "addresses change from run to run; for one from nm, use `stackpeek symbolize elf`"
     else:
-        hint = "addresses change from run to run"
-    return Miss(address, "unmapped", f"process {space.process.pid} maps nothing there; {hint}")
+        hint = "addresses change from run to run, as they are randomized"
+    return Miss(address, "unmapped", f"process {space.pid} maps nothing there; {hint}")
 
 
 def _name_jit_code(space: AddressSpace, wanted: list[tuple[int, Mapping]]) -> list[Symbol | Miss]:
-    perf_map = space.perf_map
-    if not space.has_exited:  # its PID, and so the file's name, may be another's by now
-        perf_map.reopen(space.view.root)
+    perf_map = space.perf_map()
+    if perf_map is None:
+        return [_outside_files(space, *each, "its perf map was not seen") for each in wanted]
     entries = perf_map.lookup([address for address, _ in wanted])
+    absence = perf_map.absence or f"{perf_map.path} has no entry for it"
     return [
-        _outside_files(space, address, mapping)
+        _outside_files(space, address, mapping, absence)
         if entry is None
-        else Symbol(address, demangle(entry[0]), entry[1], address - entry[1], perf_map.path)
+        else generated_symbol(address, entry, perf_map.path)
         for (address, mapping), entry in zip(wanted, entries, strict=True)
     ]
 
 
-def _outside_files(space: AddressSpace, address: int, mapping: Mapping) -> Miss:
+def _outside_files(space: AddressSpace, address: int, mapping: Mapping, absence: str) -> Miss:
     file = space.file_of(mapping)
     offset = address - mapping.start + mapping.offset
     if isinstance(file, ObjectFile):
         detail = f"between the segments of {file.path}"
+        offset -= file.archive_offset
         return Miss(address, "no-symbol", detail, file.path, file.elf.build_id, offset)
     if isinstance(file, Shortfall) and not mapping.is_shared_memory:
-        return Miss(address, *file, space.view.path_of(mapping), None, offset)
+        return Miss(address, *file, space.path_of(mapping), None, offset)
     detail = f"in {mapping.name or 'memory'}, which no file backs"
-    if mapping.executable:
-        perf_map = space.perf_map
-        detail += f", and {perf_map.absence or f'{perf_map.path} has no entry for it'}"
-    return Miss(address, "anonymous", detail)
+    return Miss(address, "anonymous", f"{detail}, and {absence}" if mapping.executable else detail)

@@ -1,10 +1,13 @@
 """The parts of a file that a process has mapped, read out of its memory."""
 
+import os
+
 from stackpeek.errors import BadFileError
+from stackpeek.linux.descriptor import Descriptor
 from stackpeek.linux.maps import Mapping
 from stackpeek.linux.memory import Memory
-from stackpeek.objects.binary import Binary, FileBinary
-from stackpeek.objects.elf import Elf
+from stackpeek.objects.elf.binary import Binary, FileBinary
+from stackpeek.objects.elf.headers import Elf
 
 _LARGEST_READ = 1 << 30
 _COMPARED_AT_ONCE = 1 << 20
@@ -47,10 +50,7 @@ class MemoryImage:
         # glibc turns the pointers of the dynamic section into runtime addresses; musl does not.
         for mapping in self._mappings:
             if mapping.start <= pointer < mapping.end:
-                offset = pointer - mapping.start + mapping.offset
-                for load in elf.loads:
-                    if 0 <= offset - load.offset < load.file_size:
-                        return offset - load.offset + load.address
+                return elf.address_of(pointer - mapping.start + mapping.offset) or pointer
         return pointer
 
     def equals(self, candidate: FileBinary) -> bool:
@@ -64,3 +64,14 @@ class MemoryImage:
                 if len(theirs) != size or theirs != bytes(candidate.elf.read(offset, size)):
                     return False
         return bool(spans)
+
+    def has_code_of(self, file: Descriptor) -> bool:
+        """Whether there is code in memory, and all of it equals the file's bytes."""
+        code = [mapping for mapping in self._mappings if mapping.executable]
+        for mapping in code:
+            end = mapping.offset + mapping.end - mapping.start
+            for offset in range(mapping.offset, end, _COMPARED_AT_ONCE):
+                ours = os.pread(file.number, min(_COMPARED_AT_ONCE, end - offset), offset)
+                if not ours or bytes(self.read(offset, len(ours))) != ours:
+                    return False
+        return bool(code)

@@ -86,6 +86,10 @@ class Elf:
             except BadFileError:
                 self.lost_sections = True
 
+    @classmethod
+    def of(cls, content: memoryview) -> "Elf":
+        return cls(lambda offset, count: content[offset : offset + count])
+
     def table(self, layout: str, offset: int, count: int) -> list[tuple[int, ...]]:
         size = struct.calcsize(layout) * count
         return list(struct.iter_unpack(layout, self.exactly(offset, size)))
@@ -129,6 +133,15 @@ class Elf:
         """The section of that name, if its content is in this file."""
         return self._sections_by_name.get(name)
 
+    def small_section(self, name: str) -> bytes:
+        """The content of a section that holds a link or a note, or nothing."""
+        section = self.section(name)
+        return bytes(self.read(section.offset, min(section.size, 8192))) if section else b""
+
+    @cached_property
+    def stub_sections(self) -> list[Section]:
+        return list(filter(None, map(self.section, (".plt", ".plt.sec", ".plt.got", ".iplt"))))
+
     def segment(self, kind: int) -> Segment | None:
         return next((s for s in self.segments if s.type == kind and s.file_size), None)
 
@@ -143,6 +156,13 @@ class Elf:
         for load in self.loads:
             if 0 <= address - load.address < load.file_size:
                 return address - load.address + load.offset
+        return None
+
+    def address_of(self, offset: int) -> int | None:
+        """The virtual address of a file offset, if a segment holds it."""
+        for load in self.loads:
+            if 0 <= offset - load.offset < load.file_size:
+                return offset - load.offset + load.address
         return None
 
     def read_at(self, address: int, size: int | None = None) -> memoryview:
@@ -169,12 +189,12 @@ class Elf:
         areas += [(s.offset, s.file_size, s.alignment) for s in self.segments if s.type == PT_NOTE]
         for offset, size, alignment in areas[:64]:
             notes = bytes(self.read(offset, min(size, _LONGEST_NOTES)))
-            if found := _find_build_id(notes, 8 if alignment == 8 else 4):
+            if found := find_build_id(notes, 8 if alignment == 8 else 4):
                 return found.hex()
         return None
 
 
-def _find_build_id(notes: bytes, alignment: int) -> bytes | None:
+def find_build_id(notes: bytes, alignment: int) -> bytes | None:
     position = 0
     while position + 12 <= len(notes):
         name_size, size, kind = struct.unpack_from("<III", notes, position)

@@ -1,4 +1,4 @@
-"""The content of sections, which may be compressed with zlib or zstd."""
+"""The content of sections, which may be compressed with zlib, zstd or xz."""
 
 import mmap
 import struct
@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from stackpeek.errors import BadFileError
-from stackpeek.objects.elf import SHF_COMPRESSED, Elf, Section
+from stackpeek.objects.elf.headers import SHF_COMPRESSED, Elf, Section
 
 _ZLIB, _ZSTD = 1, 2
 _LARGEST_SECTION = 16 << 30
+_LARGEST_XZ = 256 << 20
 _BEST_RATIO = 1100  # a little above what zlib can reach; debug sections reach about 4
 _CHUNK = 1 << 18
 _WORTH_A_THREAD = 1 << 19
@@ -20,13 +21,13 @@ def find_debug_section(elf: Elf, name: str) -> Section | None:
     return elf.section(f".debug_{name}") or elf.section(f".zdebug_{name}")
 
 
-def _is_compressed(section: Section) -> bool:
+def is_compressed(section: Section) -> bool:
     return bool(section.flags & SHF_COMPRESSED) or section.name.startswith(".zdebug_")
 
 
 def read_section(elf: Elf, section: Section) -> memoryview:
     data = elf.exactly(section.offset, section.size)
-    if not _is_compressed(section):
+    if not is_compressed(section):
         return data
     try:
         if section.flags & SHF_COMPRESSED:
@@ -40,10 +41,25 @@ def read_section(elf: Elf, section: Section) -> memoryview:
         raise BadFileError(f"has a section {section.name} that does not inflate: {error}") from None
 
 
+def read_xz_section(elf: Elf, section: Section) -> memoryview:
+    try:
+        import lzma
+    except ImportError:
+        raise BadFileError(f"has a section {section.name}, but this Python has no lzma") from None
+    stream = lzma.LZMADecompressor(memlimit=_LARGEST_XZ)
+    try:
+        content = stream.decompress(elf.exactly(section.offset, section.size), _LARGEST_XZ)
+    except lzma.LZMAError as error:
+        raise BadFileError(f"has a section {section.name} that does not inflate: {error}") from None
+    if not stream.eof:
+        raise BadFileError(f"has a section {section.name} that is cut short or too large")
+    return memoryview(content)
+
+
 def read_sections(elf: Elf, sections: dict[str, Section]) -> dict[str, memoryview]:
     """Like `read_section` for each, with the largest inflated beside the others."""
     names = sorted(sections, key=lambda name: sections[name].size)
-    compressed = [name for name in names if _is_compressed(sections[name])]
+    compressed = [name for name in names if is_compressed(sections[name])]
     results: dict[str, memoryview] = {}
 
     def read_ahead() -> None:

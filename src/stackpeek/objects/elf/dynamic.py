@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable
 
 from stackpeek.errors import BadFileError
-from stackpeek.objects.elf import PT_DYNAMIC, Elf
+from stackpeek.objects.elf.headers import PT_DYNAMIC, Elf
 
 _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_GNU_HASH = 4, 5, 6, 10, 0x6FFFFEF5
 _MOST_ENTRIES = 4096

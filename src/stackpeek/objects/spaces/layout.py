@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from stackpeek.linux.maps import Mapping
 from stackpeek.linux.memory import Memory
-from stackpeek.objects.elf import Segment
+from stackpeek.objects.elf.headers import Segment
 from stackpeek.objects.object_file import ObjectFile
 
 FindMapping = Callable[[int], Mapping | None]
@@ -28,7 +28,7 @@ class Region(NamedTuple):
 def regions_in(mapping: Mapping, file: ObjectFile) -> list[Region]:
     regions = []
     for load in file.elf.loads:
-        start = mapping.start + load.offset - mapping.offset
+        start = mapping.start + file.archive_offset + load.offset - mapping.offset
         # Zero-filled data begins in the last page that comes from the file.
         size = load.memory_size if mapping.writable and load.writable else load.file_size
         first, end = max(start, mapping.start), min(start + size, mapping.end)
@@ -54,7 +54,8 @@ def load_bias(mapping: Mapping, file: ObjectFile, find: FindMapping) -> int | No
 
     Segments may share a page of the file, so a mapping's offset alone does not say which it is.
     """
-    loads = [load for load in file.elf.loads if load.file_size]
+    shift = file.archive_offset
+    loads = [s._replace(offset=s.offset + shift) for s in file.elf.loads if s.file_size]
     votes, bias = max(
         (
             (sum(_is_in_place(load, region.bias, mapping, find) for load in loads), region.bias)

@@ -1,0 +1,91 @@
+"""Input in batches: from the arguments, or from a stream as its lines arrive."""
+
+import codecs
+import os
+import select
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, TypeVar
+
+from stackpeek.cli import console
+from stackpeek.errors import BadAddressError
+from stackpeek.formats.addresses import parse_address, split_words
+from stackpeek.formats.text_files import UTF16_MARKS
+
+_T = TypeVar("_T")
+_BATCH_BYTES = 1 << 20
+
+
+class Batches(Generic[_T]):
+    """What cannot be parsed is reported, and the rest is still answered."""
+
+    def __init__(
+        self,
+        words: list[str],
+        split: Callable[[str], Iterable[str]],
+        parse: Callable[[str], _T],
+        descriptor: int = 0,
+    ) -> None:
+        self._words = words
+        self._split = split
+        self._parse = parse
+        self._descriptor = descriptor
+        self._rejected = False
+
+    @property
+    def exit_status(self) -> int:
+        if not self._rejected:
+            return console.DONE
+        return console.WRONG_USAGE if self._words else console.FAILED
+
+    def __iter__(self) -> Iterator[list[_T]]:
+        if self._words:
+            yield list(self._items(self._split(" ".join(self._words)) or self._words, ""))
+            return
+        if os.isatty(self._descriptor):
+            print("Type or paste the input, and Ctrl-D to end.", file=sys.stderr)
+        first = 1
+        for text in _arrivals(self._descriptor):
+            lines = text.split("\n")
+            yield [
+                item
+                for number, line in enumerate(lines, first)
+                for item in self._items(self._split(line), f"line {number}: ")
+            ]
+            first += len(lines) - 1
+
+    def _items(self, words: Iterable[str], where: str) -> Iterator[_T]:
+        for word in words:
+            try:
+                yield self._parse(word)
+            except BadAddressError as error:
+                self._rejected = True
+                console.error(f"{where}{error}")
+
+
+def addresses(words: list[str]) -> Batches[int]:
+    return Batches(words, split_words, parse_address)
+
+
+def _arrivals(descriptor: int) -> Iterator[str]:
+    """All the whole lines that are there to be had, without waiting for more."""
+    decoder = None
+    pending = ""
+    while True:
+        select.select([descriptor], [], [])
+        data = os.read(descriptor, _BATCH_BYTES)
+        if decoder is None:
+            wide = data.startswith(UTF16_MARKS)
+            decode = codecs.getincrementaldecoder("utf-16" if wide else "utf-8")
+            decoder = decode("replace" if wide else "surrogateescape")
+        pending += decoder.decode(data, final=not data)
+        if data and len(pending) < _BATCH_BYTES and select.select([descriptor], [], [], 0)[0]:
+            continue
+        end = pending.rfind("\n") + 1 if data else len(pending)
+        if not end and len(pending) >= _BATCH_BYTES:  # one endless line
+            end = max(pending.rfind(" "), pending.rfind(",")) + 1 or len(pending)
+        if end:
+            yield pending[:end]
+            pending = pending[end:]
+        if not data:
+            return

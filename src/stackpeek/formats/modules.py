@@ -1,0 +1,35 @@
+"""Where a module's names come from, as text and as JSON."""
+
+from stackpeek.formats.terminal import printable
+from stackpeek.model import Module
+
+_ROUTES = {
+    "map_files": "through /proc/PID/map_files",
+    "exe": "through /proc/PID/exe",
+    "root": "under the process's root",
+    "host": "at its path on the host",
+    "debug-dir": "in a debug folder",
+    "debuginfod": "from debuginfod",
+    "memory": "in the process's memory",
+    "given": "at the given path",
+    "kallsyms": "as kallsyms",
+}
+_SYMBOLS = {"full": "all names", "exported": "exported names only", "none": "no names"}
+
+
+def module_object(module: Module) -> dict[str, object]:
+    return module._asdict() | {"debug_files": list(module.debug_files)}
+
+
+def module_text(module: Module) -> str:
+    names = _SYMBOLS[module.symbols] + (", with lines" if module.has_lines else "")
+    rows = {
+        "opened": _ROUTES.get(module.route or "", "not at all"),
+        "identity": module.identity and f"shown by {module.identity}",
+        "build ID": module.build_id,
+        "gives": names,
+        "debug info": ", ".join(module.debug_files) or ("its own" if module.has_lines else None),
+        "advice": module.advice,
+    }
+    lines = [module.path, *(f"  {label:<12}{value}" for label, value in rows.items() if value)]
+    return "".join(printable(line) + "\n" for line in lines)

@@ -1,0 +1,94 @@
+"""What our rights and this kernel allow."""
+
+import os
+import threading
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from stackpeek.errors import StackpeekError
+from stackpeek.linux import namespaces, rights
+from stackpeek.linux.descriptor import open_path
+from stackpeek.linux.maps import parse_maps
+from stackpeek.linux.perf import TaskEvents
+from stackpeek.linux.process import LiveProcess
+
+_DAC_OVERRIDE, _DAC_READ_SEARCH, _SYS_PTRACE, _SYS_ADMIN, _PERFMON = (
+    1 << n for n in (1, 2, 19, 21, 38)
+)
+
+
+class Ability(NamedTuple):
+    name: str
+    summary: str
+    obstacle: str | None
+    """Why it is lacking, and the remedy."""
+
+
+def abilities(procfs: str) -> Iterator[Ability]:
+    have = rights.our_capabilities()
+    may_trace = have & _SYS_PTRACE and rights.setting("yama/ptrace_scope") != 3
+    yield Ability("own-processes", "read this user's processes", _yama(bool(may_trace)))
+    yield Ability(
+        "all-processes",
+        "read other users' processes",
+        None
+        if may_trace and have & (_DAC_OVERRIDE | _DAC_READ_SEARCH)
+        else "needs CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH; use sudo",
+    )
+    yield Ability("host-pids", "use the host's PIDs", _pid_namespace(procfs))
+    yield Ability("map-files", "open deleted and covered libraries", _map_files())
+    yield Ability("kernel-addresses", "name kernel addresses", _kernel_addresses(procfs))
+    yield Ability("watch-own", "watch a process of this user", refusal := _perf_events())
+    is_open = have & (_SYS_ADMIN | _PERFMON) or (rights.setting("perf_event_paranoid") or 0) <= 0
+    obstacle = refusal or (None if is_open else "needs CAP_PERFMON; use sudo")
+    yield Ability("watch-all", "watch a cgroup or all processes", obstacle)
+    has_servers = os.environ.get("DEBUGINFOD_URLS", "").strip()
+    yield Ability(
+        "debuginfod", "download debug files", None if has_servers else "set DEBUGINFOD_URLS"
+    )
+
+
+def _yama(may_trace: bool) -> str | None:
+    scope = rights.setting("yama/ptrace_scope")
+    if may_trace or not scope:
+        return None
+    exception = ", which allows only those in a user namespace of yours" if scope == 1 else ""
+    return f"Yama's ptrace_scope is {scope}{exception}; " + ("use sudo" if scope < 3 else "reboot")
+
+
+def _pid_namespace(procfs: str) -> str | None:
+    if namespaces.procfs_is_ours(procfs) and namespaces.in_pid_namespace():
+        return "this is a PID namespace; mount the host's /proc and name it with --procfs"
+    return None
+
+
+def _map_files() -> str | None:
+    try:
+        ourselves = LiveProcess(int(os.readlink("/proc/self")))
+        mapping = next(each for each in parse_maps(ourselves.read_maps()) if each.has_file)
+        ourselves.open_mapped_file(mapping).close()
+    except (OSError, StackpeekError):
+        return "needs CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE; use sudo"
+    return None
+
+
+def _kernel_addresses(procfs: str) -> str | None:
+    try:
+        with open_path(f"{procfs}/kallsyms") as file:
+            lines = os.read(file.number, 4096).splitlines()[:-1]
+    except OSError as error:
+        return f"cannot read {procfs}/kallsyms: {error.strerror}"
+    if any(line.partition(b" ")[0].strip(b"0") for line in lines):
+        return None
+    return "needs CAP_SYSLOG, and kernel.kptr_restrict below 2; use sudo"
+
+
+def _perf_events() -> str | None:
+    events = TaskEvents()
+    try:
+        events.follow_thread(threading.get_native_id())
+    except StackpeekError as error:
+        return str(error).partition(": ")[2]
+    finally:
+        events.close()
+    return None

@@ -1,0 +1,1 @@
+"""Debug information that lies outside a binary, and how it is found."""

@@ -1,0 +1,103 @@
+"""All the debug information of one binary, as it is found from one target's root."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from stackpeek import _core
+from stackpeek.linux.root import Root
+from stackpeek.objects.context import Context
+from stackpeek.objects.debug.debug_file import find_debug_file
+from stackpeek.objects.debug.search import Found, Place
+from stackpeek.objects.debug.supplement import find_supplement, read_link
+from stackpeek.objects.elf.binary import Binary
+
+if TYPE_CHECKING:
+    from stackpeek.objects.debug.split import SplitUnits
+
+_MOST_THREADS = 8
+_ADDRESSES_PER_THREAD = 8
+
+
+class DebugInfo:
+    """Making one searches for the files. The binary lies at `path` under `root`."""
+
+    def __init__(
+        self, binary: Binary, path: str, root: Root | None, context: Context, download: bool = True
+    ) -> None:
+        self._binary = binary
+        self._path = path
+        self._root = root
+        self._context = context
+        self._split: SplitUnits | None = None
+        self._owner: object = None
+        self.debug_file: Found | None = None
+        self.supplement: Found | None = None
+        self.lacks_supplement = False
+        self.carrier: Binary | None = None
+        """The file with the DWARF."""
+        self.fault = ""
+        if context.use_debug_info:
+            self._search(download)
+
+    def _search(self, download: bool) -> None:
+        binary, path, root, context = self._binary, self._path, self._root, self._context
+        if not (binary.has_dwarf and binary.full_symbols is not None):
+            self.debug_file = find_debug_file(binary, path, root, context, download)
+        if not context.use_lines:
+            return
+        place = Place(root, path) if root else None
+        if binary.has_dwarf:
+            self.carrier = binary
+        elif self.debug_file and self.debug_file.binary.has_dwarf:
+            self.carrier, place = self.debug_file
+        if link := self.carrier and read_link(self.carrier.elf):
+            self.supplement = find_supplement(link, place, path, root, context, download)
+            self.lacks_supplement = self.supplement is None
+
+    @property
+    def files(self) -> list[Found]:
+        return [found for found in (self.debug_file, self.supplement) if found is not None]
+
+    @property
+    def split_file(self) -> Place | None:
+        """One of the .dwo or .dwp files that were read so far."""
+        return self._split.last_found if self._split else None
+
+    @property
+    def lacks_split_units(self) -> bool:
+        return self._split is not None and bool(self._split.absent)
+
+    def lookup(
+        self, addresses: list[int], lines_only: Sequence[bool]
+    ) -> "list[_core.Location | None]":
+        """As `_core.Dwarf.lookup`. Go's own table answers where DWARF does not."""
+        found: list[_core.Location | None] = [None] * len(addresses)
+        if dwarf := self._dwarf_for(addresses):
+            threads = min(_MOST_THREADS, len(addresses) // _ADDRESSES_PER_THREAD)
+            threads = threads and min(threads, len(os.sched_getaffinity(0)))
+            found = dwarf.lookup(addresses, lines_only, threads)
+            self.fault = dwarf.fault
+        if None in found and (go := self._binary.go_table):
+            lines = self._context.use_lines
+            return [f or go.locate(a, lines) for a, f in zip(addresses, found, strict=True)]
+        return found
+
+    def _dwarf_for(self, addresses: list[int]) -> _core.Dwarf | None:
+        if self.carrier is None:
+            return None
+        supplement = self.supplement and self.supplement.binary
+        dwarf = self.carrier.dwarf(supplement, self._owner)
+        skeletons = dwarf.skeletons(addresses) if dwarf else []
+        if skeletons and self._split is None:
+            from stackpeek.objects.debug.split import SplitUnits
+
+            near = [Place(self._root, self._path)] if self._root else []
+            near += [self.debug_file.place] if self.debug_file else []
+            self._split = SplitUnits(self._path, near, self._root, self._context)
+            # The binary may be shared with another container, whose .dwo files are its own affair.
+            self._owner = object()
+            dwarf = self.carrier.dwarf(supplement, self._owner)
+        if dwarf and self._split:
+            self._split.attach(dwarf, skeletons)
+        return dwarf

@@ -1,0 +1,1 @@
+"""ELF files: their headers, and the tables that lie in them."""

@@ -1,0 +1,51 @@
+"""Libraries that are stored, not compressed, in a zip or APK file, and so can be mapped from it."""
+
+import os
+import struct
+import zipfile
+from typing import NamedTuple
+
+from stackpeek.errors import BadFileError
+from stackpeek.linux.descriptor import Descriptor
+from stackpeek.objects.elf.binary import FileBinary, map_file
+from stackpeek.objects.elf.headers import MAGIC, NotElfError
+
+_LOCAL_HEADER = struct.Struct("<26xHH")  # ends in the sizes of a name and of padding
+
+
+class Member(NamedTuple):
+    name: str
+    start: int
+    end: int
+
+
+class Archive:
+    def __init__(self, file: Descriptor) -> None:
+        self._mapping = map_file(file, os.fstat(file.number).st_size)
+        self.content = content = memoryview(self._mapping)
+        self.members: list[Member] = []
+        try:
+            with (
+                open(file.number, "rb", closefd=False) as stream,
+                zipfile.ZipFile(stream) as zipped,
+            ):
+                entries = zipped.infolist()
+            for entry in entries:
+                sizes = _LOCAL_HEADER.unpack_from(content, entry.header_offset)
+                start = entry.header_offset + _LOCAL_HEADER.size + sum(sizes)
+                if (
+                    entry.compress_type == zipfile.ZIP_STORED
+                    and content[start : start + 4] == MAGIC
+                ):
+                    self.members.append(Member(entry.filename, start, start + entry.file_size))
+        except (zipfile.BadZipFile, NotImplementedError, struct.error, ValueError, OverflowError):
+            raise BadFileError("is not a sound zip file") from None
+
+    def binary(self, member: Member) -> FileBinary:
+        return FileBinary(self._mapping, slice(member.start, member.end))
+
+    def named(self, name: str) -> FileBinary:
+        for member in self.members:
+            if member.name == name:
+                return self.binary(member)
+        raise NotElfError("is not among the ELF files that the archive stores uncompressed")

@@ -1,0 +1,95 @@
+"""Names for PLT stubs, which have no symbols: each jumps through a slot that a relocation names."""
+
+import re
+import struct
+from collections.abc import Callable, Iterator
+
+from stackpeek.objects.elf.headers import SHT_DYNSYM, Elf, Section
+
+_SHT_RELA, _SHT_REL = 4, 9
+_GLOBAL_FUNCTION = 0x12
+_STT_GNU_IFUNC = 10
+_LONGEST_NAME = 1 << 14
+# endbr, mold's index in r11 or ecx, the bnd prefix, and a jump through memory.
+_X86_STUB = re.compile(
+    rb"(?:\xf3\x0f\x1e.)?(?:\x41\xbb....|\xb9....)?\xf2?\xff([\x25\xa3])(....)", re.DOTALL
+)
+_X86_SIZE = 16
+_BTI = 0xD503245F
+
+_Stub = tuple[int, int, int]  # start, most bytes, address of the slot
+
+
+def _x86_stubs(elf: Elf, address: int, code: bytes) -> Iterator[_Stub]:
+    table = elf.section(".got.plt") or elf.section(".got")
+    position = 0
+    while position < len(code):
+        if stub := _X86_STUB.match(code, position):
+            distance = int.from_bytes(stub[2], "little", signed=True)
+            if stub[1] == b"\xa3":  # relative to ebx
+                base = table.address if table else 0
+            else:
+                base = address + stub.end() if elf.machine == 62 else 0
+            yield address + position, _X86_SIZE, (base + distance) % 2 ** (8 * elf.word_size)
+        position = (stub.end() + 7 if stub else position + 8) & ~7
+
+
+def _aarch64_stubs(_: Elf, address: int, code: bytes) -> Iterator[_Stub]:
+    words = struct.unpack_from(f"<{len(code) // 4}I", code)
+    for index, (adrp, ldr) in enumerate(zip(words, words[1:], strict=False)):  # noqa: RUF007
+        if adrp & 0x9F00001F == 0x90000010 and ldr & 0xFFC003FF == 0xF9400211:  # x17 = *(x16 + n)
+            pages = (adrp >> 5 & 0x7FFFF) << 2 | adrp >> 29 & 3
+            page = ((address + 4 * index >> 12) + pages - (pages >> 20 << 21)) << 12
+            start = index - (index > 0 and words[index - 1] == _BTI)
+            yield address + 4 * start, 24, page + 8 * (ldr >> 10 & 0xFFF)
+
+
+_STUBS: dict[int, Callable[[Elf, int, bytes], Iterator[_Stub]]] = {
+    3: _x86_stubs,
+    62: _x86_stubs,
+    183: _aarch64_stubs,
+}
+
+
+def symbols(elf: Elf) -> tuple[memoryview, memoryview]:
+    """A 64-bit symbol table and its strings. Names end in "$plt", as mold spells them."""
+    stubs = []
+    for section in elf.stub_sections if elf.machine in _STUBS else ():
+        code = bytes(elf.exactly(section.offset, section.size))
+        found = list(_STUBS[elf.machine](elf, section.address, code))
+        ends = [start for start, _, _ in found[1:]] + [section.address + section.size]
+        stubs += [(s, min(n, e - s), slot) for (s, n, slot), e in zip(found, ends, strict=False)]
+    names = _slot_names(elf, {slot for _, _, slot in stubs})
+    table, strings = bytearray(), bytearray(b"\0")
+    for start, size, slot in stubs:
+        if name := names.get(slot):
+            table += struct.pack("<IBxHQQ", len(strings), _GLOBAL_FUNCTION, 1, start % 2**64, size)
+            strings += name + b"$plt\0"
+    return memoryview(bytes(table)), memoryview(bytes(strings))
+
+
+def _slot_names(elf: Elf, slots: set[int]) -> dict[int, bytes]:
+    dynamic = next((section for section in elf.sections if section.type == SHT_DYNSYM), None)
+    if dynamic is None or dynamic.link >= len(elf.sections):
+        return {}
+    layout = "<IB3xQ8x" if elf.is_64_bit else "<II4xB3x"
+    rows = elf.table(layout, dynamic.offset, dynamic.size // struct.calcsize(layout))
+    entries = rows if elf.is_64_bit else [(name, kind, value) for name, value, kind in rows]
+    strings = elf.sections[dynamic.link]
+    text = bytes(elf.exactly(strings.offset, strings.size))
+    # A library's call to its own indirect function names no symbol, only the resolver's address.
+    resolvers = {value: name for name, kind, value in entries if kind & 0xF == _STT_GNU_IFUNC}
+    names = {}
+    for section in elf.sections:
+        for slot, info, *addend in _relocations(elf, section):
+            if slot in slots:
+                number = info >> (32 if elf.is_64_bit else 8)
+                at = entries[number][0] if 0 < number < len(entries) else resolvers.get(sum(addend))
+                names[slot] = text[at : at + _LONGEST_NAME].partition(b"\0")[0] if at else b""
+    return names
+
+
+def _relocations(elf: Elf, section: Section) -> Iterator[tuple[int, ...]]:
+    if section.type in (_SHT_RELA, _SHT_REL) and section.address:
+        row = struct.Struct(f"<{3 if section.type == _SHT_RELA else 2}{elf.word}")
+        yield from row.iter_unpack(elf.exactly(section.offset, section.size // row.size * row.size))

@@ -1,0 +1,1 @@
+"""Address spaces, and the one door to their files."""

@@ -1,0 +1,200 @@
+"""The one way to a live process's programs and libraries: the right file, or none.
+
+A path in the memory map is only a hint. What lies there now, above all on the host, may be another
+file, and its names would be wrong.
+"""
+
+import os
+import posixpath
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+
+from stackpeek.errors import BadFileError
+from stackpeek.linux.descriptor import Descriptor
+from stackpeek.linux.maps import DELETED, Mapping
+from stackpeek.linux.memory import Memory
+from stackpeek.linux.process import LiveProcess
+from stackpeek.linux.root import Root
+from stackpeek.model import Reason
+from stackpeek.objects.context import Context
+from stackpeek.objects.debug import search
+from stackpeek.objects.elf.binary import Binary, FileBinary
+from stackpeek.objects.elf.headers import Elf, NotElfError
+from stackpeek.objects.object_file import ObjectFile, Origin, Proof, Route, Shortfall
+from stackpeek.objects.spaces.memory_image import MemoryImage
+from stackpeek.objects.spaces.space import Members, Opened
+from stackpeek.objects.spaces.view import TargetView
+
+_ZIP_MAGIC = b"PK\3\4"
+_REMEDY = "as root, stackpeek opens the mapped file itself"
+
+
+def open_mapped(view: TargetView, mappings: list[Mapping], context: Context) -> Opened:
+    """Open the file behind `mappings`, which are all of one file."""
+    return _Search(view, mappings, context).run()
+
+
+def open_vdso(memory: Memory | None, mapping: Mapping, context: Context) -> Opened:
+    """The kernel's library has no file, but is mapped whole, with its section headers."""
+    size = mapping.end - mapping.start
+    content = memoryview(memory.read(mapping.start, size) if memory else b"")
+    try:
+        binary = Binary(Elf.of(content))
+    except BadFileError:
+        return Shortfall("unreadable", "the vDSO is only in the process's memory; run as root")
+    return ObjectFile(mapping.name, binary, None, context, Origin("memory"))
+
+
+def open_recorded(
+    process: LiveProcess | None, root: Root | None, mapping: Mapping, when: int, context: Context
+) -> Opened:
+    """Open the file of a mapping that the kernel reported, made at `when` (ns since the epoch).
+
+    The process and its memory may be gone. Its path is then all that leads to the file.
+    """
+    path = mapping.name.removesuffix(DELETED)
+    routes: list[tuple[Route, Callable[[], Descriptor]]] = []
+    if process is not None:
+        routes.append(("map_files", partial(process.open_mapped_file, mapping)))
+    if root is not None:
+        routes.append(("root", partial(root.open, path)))
+    for route, open_file in routes:
+        with suppress(OSError), open_file() as file:
+            info = os.fstat(file.number)
+            # overlayfs may put a layer's number into an inode's high bits.
+            if (info.st_ino ^ mapping.inode) & 0xFFFFFFFF:
+                continue
+            if route == "map_files" and info.st_dev == mapping.device:
+                return _load(file, path, root, context, Origin(route, "inode"))
+            # A freed inode's number is soon reused, but by a file that is younger than the mapping.
+            if info.st_ctime_ns <= when:
+                return _load(file, path, root, context, Origin(route, "inode number and age"))
+    return Shortfall("unreadable", f"{path} was gone, or had changed, before it could be opened")
+
+
+def _load(
+    file: Descriptor, path: str, root: Root | None, context: Context, origin: Origin
+) -> Opened:
+    """Read a file that is known to be the mapped one."""
+    try:
+        if os.pread(file.number, 4, 0) != _ZIP_MAGIC:
+            return ObjectFile(path, context.cache.load(file), root, context, origin)
+        from stackpeek.objects.elf.archive import Archive
+
+        archive = Archive(file)
+        return Members(
+            (
+                m.end,
+                ObjectFile(f"{path}!/{m.name}", archive.binary(m), root, context, origin, m.start),
+            )
+            for m in archive.members
+        )
+    except BadFileError as error:
+        reason: Reason = "no-symbol" if isinstance(error, NotElfError) else "corrupt"
+        return Shortfall(reason, f"{path} {error}")
+
+
+class _Search:
+    def __init__(self, view: TargetView, mappings: list[Mapping], context: Context) -> None:
+        self._view = view
+        self._mapping = mappings[0]
+        self._context = context
+        self._image = MemoryImage(view.memory, mappings) if view.memory else None
+        self._path = view.path_of(self._mapping)
+        self._obstacle = Shortfall("unreadable", f"{self._path} is not in the process's root")
+
+    def run(self) -> Opened:
+        tried = set()
+        for route, open_file in self._routes():
+            try:
+                with open_file() as file:
+                    info = os.fstat(file.number)
+                    if (info.st_dev, info.st_ino) in tried:
+                        continue
+                    tried.add((info.st_dev, info.st_ino))
+                    if found := self._accept(route, file, info):
+                        return found
+            except OSError as error:
+                if route == "root" and not isinstance(error, FileNotFoundError):
+                    self._obstacle = Shortfall(
+                        "unreadable", f"{self._path} cannot be opened ({error.strerror})"
+                    )
+        return self._fall_back_on_memory()
+
+    def _routes(self) -> Iterator[tuple[Route, Callable[[], Descriptor]]]:
+        view, mapping = self._view, self._mapping
+        yield "map_files", partial(view.process.open_mapped_file, mapping)
+        if view.is_executable(mapping):
+            yield "exe", view.process.open_executable
+        if view.root is not None:
+            yield "root", partial(view.root.open, self._path)
+        for spelling in mapping.spellings():
+            yield "host", partial(Root("/").open, spelling)
+        build_id = self._mapped.elf.build_id if self._mapped else None
+        names = [search.build_id_path(build_id)] if build_id else []
+        for place in search.in_host_folders(
+            self._context, *names, self._path, posixpath.basename(self._path)
+        ):
+            yield "debug-dir", partial(place.root.open, place.path)
+        for place in search.from_debuginfod(build_id, "executable", self._context):
+            yield "debuginfod", partial(place.root.open, place.path)
+
+    @cached_property
+    def _mapped(self) -> Binary | None:
+        return self._image.binary() if self._image else None
+
+    def _accept(self, route: Route, file: Descriptor, info: os.stat_result) -> Opened | None:
+        # On overlayfs and btrfs, stat gives another device than the memory map does.
+        same_number = info.st_ino == self._mapping.inode
+        certain = same_number and (
+            info.st_dev == self._mapping.device or route in ("map_files", "exe")
+        )
+        likely = same_number and route == "root"
+        if certain or (likely and self._mapped is None and self._holds_mapped_bytes(file)):
+            origin = Origin(route, "inode" if certain else "content")
+            return _load(file, self._path, self._view.root, self._context, origin)
+        with suppress(BadFileError):
+            binary = self._context.cache.load(file)
+            if proof := self._prove(binary, by_build_id=likely):
+                origin = Origin(route, proof)
+                return ObjectFile(self._path, binary, self._view.root, self._context, origin)
+        if route == "root":
+            self._obstacle = (
+                Shortfall("file-changed", f"{self._path} is no longer the file that was loaded")
+                if self._mapped
+                else Shortfall("unreadable", f"{self._path} cannot be shown to be the mapped file")
+            )
+        return None
+
+    def _prove(self, candidate: FileBinary, by_build_id: bool) -> Proof | None:
+        """A build ID can be forged, and survives patchelf. Alone, it only confirms an inode."""
+        if self._image is None or self._mapped is None:
+            return None
+        ours, theirs = candidate.elf, self._mapped.elf
+        if ours.loads != theirs.loads or ours.build_id != theirs.build_id:
+            return None
+        if by_build_id and ours.build_id is not None:
+            return "inode number and build ID"
+        return "content" if self._image.equals(candidate) else None
+
+    def _holds_mapped_bytes(self, file: Descriptor) -> bool:
+        """For an archive, which has no ELF header to compare."""
+        return self._image is not None and self._image.has_code_of(file)
+
+    def _fall_back_on_memory(self) -> Opened:
+        reason, cause = self._obstacle
+        if self._mapping.name.endswith(DELETED) and not self._path.endswith(DELETED):
+            reason, cause = "file-changed", f"{self._path} was deleted or replaced after loading"
+        if self._path.startswith("/memfd:"):
+            reason, cause = "unreadable", f"{self._path} has no path to open it by"
+        if self._mapped is None:
+            return Shortfall(reason, f"{cause}; {_REMEDY}")
+        shortfall = Shortfall(reason, f"{cause}, and memory holds only exported names; {_REMEDY}")
+        return ObjectFile(
+            self._path,
+            self._mapped,
+            self._view.root,
+            self._context,
+            Origin("memory", None, shortfall),
+        )

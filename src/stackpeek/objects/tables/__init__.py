@@ -1,0 +1,1 @@
+"""Tables of names in formats other than ELF and DWARF."""

@@ -1,0 +1,140 @@
+"""LLVM's Gsym format: a sorted list of functions, each with its lines and inlined calls."""
+
+import posixpath
+import struct
+from bisect import bisect_left, bisect_right
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from stackpeek.errors import BadFileError
+from stackpeek.objects.tables.reader import Reader, text_at
+
+if TYPE_CHECKING:
+    from stackpeek._core import Location
+
+_HEADER = struct.Struct("<4sHBBQIII20s")
+_LINES, _INLINES = 1, 2
+_END, _SET_FILE, _ADVANCE_ADDRESS, _ADVANCE_LINE, _FIRST_SPECIAL = range(5)
+_DEEPEST = 200
+
+
+class _Call(NamedTuple):
+    spans: list[range]
+    name: int
+    file: int
+    line: int
+    calls: list["_Call"]
+
+
+class _Function(NamedTuple):
+    name: int
+    size: int
+    rows: list[tuple[int, int, int]]
+    """Address, file and line."""
+    calls: list[_Call]
+
+
+class Gsym:
+    """Messages of the errors raised here complete a sentence that starts with the file's name."""
+
+    def __init__(self, data: memoryview) -> None:
+        if len(data) < _HEADER.size or bytes(data[:4]) != b"MYSG":
+            raise BadFileError("is not a little-endian Gsym file. Make one with llvm-gsymutil")
+        _, version, width, id_size, self._base, count, strings, size, uuid = _HEADER.unpack_from(
+            data
+        )
+        if version != 1:
+            raise BadFileError(f"is of Gsym version {version}, and only version 1 is read")
+        records = _HEADER.size + count * width
+        records += -records % 4
+        self._files = records + 4 * count + 4
+        if width not in (1, 2, 4, 8) or max(self._files, strings + size) > len(data):
+            raise BadFileError("is damaged or cut short. Make it again with llvm-gsymutil")
+        self.build_id: str | None = uuid[:id_size].hex() or None
+        self._data = data
+        starts = data[_HEADER.size : _HEADER.size + count * width]
+        self._starts = starts.cast({1: "B", 2: "H", 4: "I", 8: "Q"}[width])  # type: ignore[call-overload]
+        self._records = data[records : records + 4 * count].cast("I")
+        self._strings = data[strings : strings + size]
+        self._function = lru_cache(maxsize=4096)(self._read_function)
+        self._path = lru_cache(maxsize=4096)(self._read_path)
+
+    def locate(self, address: int) -> "Location | None":
+        """Raises IndexError where the file is damaged."""
+        last = bisect_right(self._starts, address - self._base) - 1
+        if last < 0:
+            return None
+        start = self._base + self._starts[last]
+        for number in range(bisect_left(self._starts, self._starts[last]), last + 1):
+            function = self._function(number)
+            if address - start < max(function.size, 1):
+                return start, self._places(function, address)
+        return None
+
+    def _places(
+        self, function: _Function, address: int
+    ) -> list[tuple[str | None, str | None, int | None, int | None]]:
+        places: list[tuple[str | None, str | None, int | None, int | None]] = []
+        name, calls = function.name, function.calls
+        while call := next((c for c in calls if any(address in s for s in c.spans)), None):
+            places.append(
+                (text_at(self._strings, name), self._path(call.file), call.line or None, None)
+            )
+            name, calls = call.name, call.calls
+        row = bisect_left(function.rows, (address + 1,))
+        _, file, line = function.rows[row - 1] if row else (0, 0, 0)
+        return [*places, (text_at(self._strings, name), self._path(file), line or None, None)]
+
+    def _read_path(self, file: int) -> str | None:
+        reader = Reader(self._data, self._files + 8 * file)
+        return posixpath.join(*(text_at(self._strings, reader.u32()) for _ in range(2))) or None
+
+    def _read_function(self, number: int) -> _Function:
+        start = self._base + self._starts[number]
+        reader = Reader(self._data, self._records[number])
+        size, name = reader.u32(), reader.u32()
+        rows, calls = [], []
+        while kind := reader.u32():
+            end = reader.u32() + reader.position
+            part = Reader(self._data[:end], reader.position)
+            if kind == _LINES:
+                rows = _read_rows(part, start)
+            elif kind == _INLINES and (itself := _read_call(part, start, 0)):
+                calls = itself.calls
+            reader.position = end
+        return _Function(name, size, rows, calls)
+
+
+def _read_rows(reader: Reader, address: int) -> list[tuple[int, int, int]]:
+    least = reader.signed()
+    span = max(reader.signed() - least + 1, 1)
+    file, line = 1, reader.unsigned()
+    rows = []
+    while (opcode := reader.byte()) != _END:
+        if opcode == _SET_FILE:
+            file = reader.unsigned()
+        elif opcode == _ADVANCE_LINE:
+            line += reader.signed()
+        elif opcode == _ADVANCE_ADDRESS:
+            address += reader.unsigned()
+            rows.append((address, file, line))
+        else:
+            distance, change = divmod(opcode - _FIRST_SPECIAL, span)
+            address, line = address + distance, line + least + change
+            rows.append((address, file, line))
+    return rows
+
+
+def _read_call(reader: Reader, base: int, depth: int) -> _Call | None:
+    """None stands for the end of a list of calls."""
+    if depth > _DEEPEST:
+        raise IndexError("calls are nested too deeply")
+    starts_and_sizes = [(reader.unsigned(), reader.unsigned()) for _ in range(reader.unsigned())]
+    spans = [range(base + start, base + start + size) for start, size in starts_and_sizes]
+    if not spans:
+        return None
+    has_calls = reader.byte()
+    call = _Call(spans, reader.u32(), reader.unsigned(), reader.unsigned(), [])
+    while has_calls and (inner := _read_call(reader, spans[0].start, depth + 1)):
+        call.calls.append(inner)
+    return call

@@ -1,0 +1,121 @@
+"""The perf map in which a process's JIT compiler names its code."""
+
+import os
+from collections.abc import Callable
+
+from stackpeek import _core
+from stackpeek.errors import BadFileError
+from stackpeek.linux.descriptor import Descriptor
+from stackpeek.linux.process import LiveProcess
+from stackpeek.linux.root import Root
+
+Entry = tuple[str, int, int]
+"""Name, start and size."""
+
+_CHUNK = 1 << 22
+_LARGEST = 1 << 31
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_SAMPLE = 256
+_CLOCK_SLACK = 2.0
+
+
+class PerfMapFile:
+    """Follows an open file as it grows or is rewritten."""
+
+    def __init__(self, file: Descriptor, path: str, warn: Callable[[str], None]) -> None:
+        self.file = file
+        self._path = path
+        self._warn = warn
+        self._reset()
+
+    def _reset(self) -> None:
+        self._entries = _core.PerfMap()
+        self._consumed = 0
+        self._sample = b""
+        self._warned = False
+
+    def lookup(self, addresses: list[int]) -> list[Entry | None]:
+        if self.file.number >= 0:
+            self._catch_up()
+        return self._entries.lookup(addresses)
+
+    def check_format(self) -> None:
+        """For a file that the user named."""
+        lines = os.pread(self.file.number, _CHUNK, 0).removeprefix(_BYTE_ORDER_MARK).split(b"\n")
+        count = sum(1 for line in lines if line.strip())
+        if count and _core.PerfMap().add_lines(b"\n".join(lines) + b"\n") >= count:
+            raise BadFileError(
+                f"{self._path} is not a perf map: no line is START SIZE NAME. Give the file that "
+                "the process wrote, as plain text."
+            )
+
+    def ends_midway(self) -> bool:
+        size = os.fstat(self.file.number).st_size
+        return size > 0 and os.pread(self.file.number, 1, size - 1) != b"\n"
+
+    def finish(self) -> None:
+        """Read all there is, and close the file."""
+        if self.file.number >= 0:
+            self._catch_up()
+            self.file.close()
+
+    def _read_sample(self) -> bytes:
+        file, size = self.file.number, min(_SAMPLE, self._consumed)
+        return os.pread(file, size, 0) + os.pread(file, size, self._consumed - size)
+
+    def _catch_up(self) -> None:
+        if self._read_sample() != self._sample:  # Java writes the whole file anew
+            self._reset()
+        # A last line without its newline is still being written, and waits.
+        while self._consumed < _LARGEST and (
+            end := (text := os.pread(self.file.number, _CHUNK, self._consumed)).rfind(b"\n") + 1
+        ):
+            self._add(text[:end])
+            self._consumed += end
+        self._sample = self._read_sample()
+
+    def _add(self, lines: bytes) -> None:
+        if self._entries.add_lines(lines.removeprefix(_BYTE_ORDER_MARK)) and not self._warned:
+            self._warned = True
+            self._warn(f"{self._path} has lines that are not START SIZE NAME; they are skipped.")
+
+
+class ProcessPerfMap:
+    """The file of one process, once it has one. It is kept past the process's exit."""
+
+    def __init__(self, process: LiveProcess, warn: Callable[[str], None]) -> None:
+        self.path = f"/tmp/perf-{process.ns_pid}.map"
+        self.absence: str | None = f"there is no {self.path}"
+        self._started = process.started()
+        self._warn = warn
+        self._current: PerfMapFile | None = None
+
+    def reopen(self, root: Root | None) -> None:
+        if root is None:
+            self.absence = "the process's root cannot be read"
+            return
+        try:
+            file = root.open(self.path)
+        except OSError as error:
+            if self._current is None and not isinstance(error, FileNotFoundError):
+                self.absence = f"{self.path} cannot be opened ({error.strerror})"
+            return
+        info = os.fstat(file.number)
+        # PIDs repeat, in a restarted container above all, and nobody deletes these files.
+        if info.st_mtime < self._started - _CLOCK_SLACK:
+            self.absence = f"{self.path} is older than the process"
+        elif info.st_size > _LARGEST:
+            self.absence = f"{self.path} is larger than 2 GiB"
+        elif not self._is_current(info):
+            self._current, self.absence = PerfMapFile(file, self.path, self._warn), None
+
+    def _is_current(self, info: os.stat_result) -> bool:
+        number = self._current.file.number if self._current else -1
+        return number >= 0 and os.path.samestat(info, os.fstat(number))
+
+    def finish(self) -> None:
+        if self._current is not None:
+            self._current.finish()
+
+    def lookup(self, addresses: list[int]) -> list[Entry | None]:
+        return self._current.lookup(addresses) if self._current else [None] * len(addresses)

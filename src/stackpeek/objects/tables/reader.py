@@ -1,0 +1,39 @@
+"""Reading numbers of varying length. Each read past the end raises IndexError."""
+
+
+class Reader:
+    def __init__(self, data: memoryview, position: int = 0) -> None:
+        self._data = data
+        self.position = position
+
+    def byte(self) -> int:
+        self.position += 1
+        return self._data[self.position - 1]
+
+    def u32(self) -> int:
+        return self.byte() | self.byte() << 8 | self.byte() << 16 | self.byte() << 24
+
+    def unsigned(self) -> int:
+        """LEB128."""
+        value = 0
+        for shift in range(0, 70, 7):
+            byte = self.byte()
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return value
+        raise IndexError("a number has no end")
+
+    def signed(self) -> int:
+        start = self.position
+        value = self.unsigned()
+        bits = 7 * (self.position - start)
+        return value - (value >> bits - 1 << bits)
+
+
+def text_at(data: memoryview, position: int) -> str:
+    """The string that starts there and ends at a zero byte."""
+    for size in (256, 1 << 14):
+        text, end, _ = bytes(data[position : position + size]).partition(b"\0")
+        if end:
+            return text.decode("utf-8", "surrogateescape")
+    raise IndexError("a string has no end")

@@ -1,0 +1,62 @@
+"""Saying where a module's names come from, and what would improve them."""
+
+from collections.abc import Collection
+from typing import Literal
+
+from stackpeek.model import Module
+from stackpeek.objects.object_file import ObjectFile
+from stackpeek.objects.spaces.space import VDSO, AddressSpace
+
+
+def describe_all(space: AddressSpace, paths: Collection[str] | None) -> list[Module]:
+    """The files with code: those with these paths, or all."""
+    found = {}
+    for mapping in space.mappings:
+        if not mapping.executable or not (mapping.has_file or mapping.name == VDSO):
+            continue
+        path = space.path_of(mapping)
+        if paths is not None and not any(each.partition("!/")[0] == path for each in paths):
+            continue
+        file = space.file_of(mapping)
+        if isinstance(file, ObjectFile):
+            found[describe(file)] = True
+        elif file is not None and not mapping.is_shared_memory:
+            found[Module(path, None, None, None, "none", False, (), file.detail)] = True
+    return list(found)
+
+
+def describe(file: ObjectFile) -> Module:
+    debug = file.debug
+    places = [*(found.place for found in debug.files), *filter(None, [debug.split_file])]
+    is_go = file.binary.go_table is not None
+    symbols: Literal["full", "exported", "none"] = "exported" if file.symbol_tables else "none"
+    if is_go or not file.is_stripped:
+        symbols = "full"
+    has_lines = is_go or debug.carrier is not None
+    return Module(
+        file.path,
+        file.elf.build_id,
+        file.origin.route,
+        file.origin.proof,
+        symbols,
+        has_lines,
+        tuple(map(str, places)),
+        _advice(file, symbols == "full", has_lines),
+    )
+
+
+def _advice(file: ObjectFile, has_names: bool, has_lines: bool) -> str | None:
+    if file.origin.shortfall is not None and not has_names:
+        return file.origin.shortfall.detail
+    if faults := file.report_faults():
+        return f"{faults[0]}; get an intact copy"
+    if file.debug.lacks_supplement:
+        return "install the dwz file that its debug information links to"
+    if file.debug.lacks_split_units:
+        return "put its .dwo or .dwp files beside it, or in --debug-dirs"
+    if has_lines or file.path == VDSO:
+        return None
+    gain = "lines" if has_names else "all names and lines"
+    if file.elf.build_id is None:
+        return f"for {gain}, build it with -g"
+    return f"for {gain}, install its debug file, or use --debug-dirs or DEBUGINFOD_URLS"

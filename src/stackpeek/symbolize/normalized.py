@@ -1,0 +1,138 @@
+"""Taking addresses out of their process now, in order to name them later or elsewhere."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from stackpeek.formats.normalized import Normalized, normalized_object
+from stackpeek.linux.root import Root
+from stackpeek.model import Miss, Module, Symbol
+from stackpeek.objects.context import Context
+from stackpeek.objects.debug import search
+from stackpeek.objects.debug.search import Found, Place, Search
+from stackpeek.objects.elf.binary import Binary
+from stackpeek.objects.elf.headers import SHF_EXECINSTR, SHT_NOBITS
+from stackpeek.objects.object_file import ObjectFile, Origin, Shortfall
+from stackpeek.objects.spaces.space import VDSO, AddressSpace
+from stackpeek.symbolize.file import FileNamer, symbolize_in_file
+from stackpeek.symbolize.modules import describe
+from stackpeek.symbolize.process import place
+
+_MOST_FILES = 1024
+
+
+def normalize(space: AddressSpace, addresses: Sequence[int]) -> list[dict[str, object]]:
+    """This reads no more of a file than its headers."""
+    by_load, answered = place(space, addresses)
+    records = {}
+    for (file, bias), batch in by_load.items():
+        if file.path == VDSO:  # no other machine has this file
+            answered.update(zip(batch, symbolize_in_file(file, batch, bias), strict=True))
+            answered.update({a: _in_memory(answered[a]) for a in batch})
+            continue
+        for address in batch:
+            offset = file.elf.offset_of(address - bias)
+            records[address] = Normalized(
+                address, file.path, file.elf.build_id, offset, address - bias
+            )
+    for address, found in answered.items():
+        records[address] = Normalized(
+            address, found.module, found.build_id, found.file_offset, None, found
+        )
+    return [normalized_object(records[address]) for address in addresses]
+
+
+def _in_memory(found: Symbol | Miss) -> Symbol | Miss:
+    if isinstance(found, Miss):
+        return found
+    return found._replace(start=found.address - found.offset, file_offset=None)
+
+
+class NormalizedNamer:
+    """Finds files by their build ID."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._files: dict[tuple[str | None, str | None, bool], ObjectFile] = {}
+
+    def symbolize(self, records: Sequence[Normalized]) -> list[Symbol | Miss]:
+        answers = {i: record.answer for i, record in enumerate(records) if record.answer}
+        groups: dict[tuple[str | None, str | None, bool], list[int]] = {}
+        for index, record in enumerate(records):
+            if index not in answers:
+                key = record.build_id, record.module, record.virtual_address is None
+                groups.setdefault(key, []).append(index)
+        for key, indices in groups.items():
+            file = self._files.pop(key, None) or self._open(*key)
+            batch = [records[index] for index in indices]
+            if isinstance(file, ObjectFile):
+                self._files[key] = file
+                answers.update(zip(indices, _name(file, batch), strict=True))
+            else:
+                answers.update(zip(indices, (_miss(r, file) for r in batch), strict=True))
+            if len(self._files) > _MOST_FILES:
+                del self._files[next(iter(self._files))]
+        return [answers[index] for index in range(len(records))]
+
+    def modules(self) -> list[Module]:
+        return list(dict.fromkeys(map(describe, self._files.values())))
+
+    def _open(
+        self, build_id: str | None, module: str | None, by_offset: bool
+    ) -> ObjectFile | Shortfall:
+        if build_id is None:
+            return Shortfall("unreadable", f"{module or 'the file'} has no build ID to find it by")
+        hunt = Search(self._context)
+        lacks_layout = False
+        places = self._places(build_id, module, by_offset)
+        for found in hunt.matches(places, lambda other: other.elf.build_id == build_id):
+            if not (lacks_layout := by_offset and _is_debug_file(found.binary)):
+                return self._file(found, module)
+        if lacks_layout:
+            cause = "a debug file cannot place a bare file offset; add the binary to --debug-dirs"
+        else:
+            cause = hunt.refusals[0] if hunt.refusals else "no file has this build ID"
+            cause += "; put the right one in --debug-dirs, or set DEBUGINFOD_URLS"
+        return Shortfall("unreadable", f"{module or build_id}: {cause}")
+
+    def _file(self, found: Found, module: str | None) -> ObjectFile:
+        origin = Origin("debug-dir", "build ID")
+        file = ObjectFile(str(found.place), found.binary, Root("/"), self._context, origin)
+        file.debug  # noqa: B018 (its links start from where it was found)
+        file.path = module or file.path
+        return file
+
+    def _places(self, build_id: str, module: str | None, by_offset: bool) -> Iterator[Place]:
+        context, entry = self._context, search.build_id_path(build_id)
+        paths = [module, posixpath.basename(module)] if module else []
+        yield from (Place(Root("/"), folder + entry) for folder in context.host_debug_dirs)
+        yield from search.in_host_folders(context, *paths)
+        yield from (Place(Root("/"), path) for path in paths[:1])
+        yield from search.by_build_id(build_id, None, context)
+        yield from search.in_host_folders(context, *(path + ".debug" for path in paths))
+        kinds = ("executable",) if by_offset else ("debuginfo", "executable")
+        yield from chain.from_iterable(search.from_debuginfod(build_id, k, context) for k in kinds)
+
+
+def _is_debug_file(binary: Binary) -> bool:
+    return any(s.type == SHT_NOBITS and s.flags & SHF_EXECINSTR for s in binary.elf.sections)
+
+
+def _miss(record: Normalized, why: Shortfall) -> Miss:
+    return Miss(record.address, *why, record.module, record.build_id, record.file_offset)
+
+
+def _virtual_address(file: ObjectFile, record: Normalized) -> int | None:
+    if record.virtual_address is not None or record.file_offset is None:
+        return record.virtual_address
+    return file.elf.address_of(record.file_offset)
+
+
+def _name(file: ObjectFile, records: list[Normalized]) -> Iterator[Symbol | Miss]:
+    virtual = [_virtual_address(file, record) for record in records]
+    found = iter(FileNamer(file).symbolize([address for address in virtual if address is not None]))
+    for record, address in zip(records, virtual, strict=True):
+        if address is None:
+            yield _miss(record, Shortfall("outside-file", f"in no segment of {file.path}"))
+        else:
+            yield next(found)._replace(address=record.address, file_offset=record.file_offset)

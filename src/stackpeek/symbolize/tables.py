@@ -1,0 +1,68 @@
+"""Naming addresses by a file that holds nothing but names: a perf map, Gsym or Breakpad."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from stackpeek import _core
+from stackpeek.errors import BadFileError
+from stackpeek.model import Miss, Symbol
+from stackpeek.objects.elf.binary import map_file
+from stackpeek.objects.object_file import open_named
+from stackpeek.objects.tables.perf_map import PerfMapFile
+from stackpeek.symbolize.namer import Namer, generated_symbol, symbol_at
+
+if TYPE_CHECKING:
+    from stackpeek.objects.tables.breakpad import Breakpad
+    from stackpeek.objects.tables.gsym import Gsym
+
+
+class PerfMapNamer(Namer):
+    def __init__(self, path: str, warn: Callable[[str], None]) -> None:
+        self._path = path
+        self._map = PerfMapFile(open_named(path), path, warn)
+        self._map.check_format()
+
+    def symbolize(self, addresses: Sequence[int]) -> list[Symbol | Miss]:
+        path = self._path
+        detail = f"{path} has no entry for it"
+        if self._map.ends_midway():
+            detail += ", unless in its last line, which counts once it ends in a newline"
+        return [
+            Miss(address, "no-symbol", detail, path)
+            if entry is None
+            else generated_symbol(address, entry, path)
+            for address, entry in zip(addresses, self._map.lookup(list(addresses)), strict=True)
+        ]
+
+
+class TableNamer(Namer):
+    def __init__(self, path: str, kind: "type[Gsym | Breakpad]") -> None:
+        self._path = path
+        with open_named(path) as file:
+            try:
+                self._mapping: _core.MappedFile = map_file(file, os.fstat(file.number).st_size)
+                self._table = kind(memoryview(self._mapping))
+            except BadFileError as error:
+                raise BadFileError(f"{path} {error}.") from None
+            except OSError as error:
+                raise BadFileError(f"cannot read {path}: {error.strerror}.") from None
+
+    def symbolize(self, addresses: Sequence[int]) -> list[Symbol | Miss]:
+        answers = {address: self._name(address) for address in sorted(set(addresses))}
+        if self._mapping.damaged:
+            return [Miss(a, "file-changed", f"{self._path} was overwritten") for a in addresses]
+        return [answers[address] for address in addresses]
+
+    def _name(self, address: int) -> Symbol | Miss:
+        path, build_id = self._path, self._table.build_id
+        try:
+            location = self._table.locate(address)
+        except IndexError:
+            return Miss(
+                address, "corrupt", f"this function's record in {path} is damaged", path, build_id
+            )
+        if location is not None and location[1][0][0] is not None:
+            return symbol_at(address, 0, location, path, build_id)
+        detail = f"no function in {path} covers it; give addresses of the binary, not of a process"
+        return Miss(address, "no-symbol", detail, path, build_id)
