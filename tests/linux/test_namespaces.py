@@ -54,3 +54,9 @@ def test_pid_that_several_containers_have_is_refused(host):
 def test_containers_pid_used_on_the_host_is_explained(host):
     on_host, pid = host
     assert f"give the host's PID, or --ns-pid {pid}" in on_host.error("dump", pid)
+
+
+def test_launcher_is_not_taken_for_its_container(start):
+    target = start("unshare", *OWN_PIDS, "sh", "-c", "echo ready; read line")
+    with pytest.raises(stackpeek.NoSuchProcessError, match=f"its descendant {target.pid} "):
+        stackpeek.host_pid(1, within=target.launcher.pid)

@@ -123,3 +123,8 @@ def in_namespaces(script, *flags):
 
 
 OWN_PIDS = ("--pid", "--kill-child", "--mount-proc")
+
+
+def load(servant, path, name="real_entry"):
+    """Have servant.py load a library, and give the address that dlsym finds there."""
+    return int(servant.ask(f"address(library := ctypes.CDLL({str(path)!r}), {name!r})"))

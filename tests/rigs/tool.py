@@ -85,3 +85,8 @@ def in_order(found, *wanted):
     """Whether each wanted name starts one of those found, in this order."""
     rest = iter(name or "" for name in found)
     return all(any(name.startswith(start) for name in rest) for start in wanted)
+
+
+def symbolize(path, addresses, **options):
+    with stackpeek.Symbolizer(**options) as symbolizer:
+        return symbolizer.elf(path).symbolize(addresses)

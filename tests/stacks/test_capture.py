@@ -12,7 +12,7 @@ import pytest
 
 import stackpeek
 from tests.rigs.targets import wait_until
-from tests.rigs.toolchain import build
+from tests.rigs.toolchain import build, build_text
 
 
 @pytest.fixture(scope="module")
@@ -130,3 +130,41 @@ def test_no_descriptor_leaks(start, program):
     for _ in range(20):
         dump(target)
     assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def test_long_write_to_a_pipe_is_not_cut_short(start):
+    script = """if True:
+        import os, subprocess
+        reader = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+        data = bytes(256 << 20)
+        os.write(reader.stdin.fileno(), data)
+        print("ready", flush=True)
+        while os.write(reader.stdin.fileno(), data) == len(data): pass
+    """
+    target = start(sys.executable, "-c", script)
+    assert not any(dump(target).threads[0].paused for _ in range(10))
+    assert target.launcher.poll() is None
+
+
+def test_library_that_is_swapped_meanwhile_gives_no_wrong_name(start, folder):
+    for name in "ab":
+        text = f"void spin_{name}(void) {{ for (volatile int i = 0; i < 1000000; i++); }}"
+        build_text(folder / f"{name}.so", text, "-shared", "-fPIC")
+    text = """
+        #include <dlfcn.h>
+        #include <unistd.h>
+        void run(char* path, char* name) {
+            void* library = dlopen(path, RTLD_NOW);
+            ((void (*)(void))dlsym(library, name))();
+            dlclose(library);
+        }
+        void use_a(void) { run("./a.so", "spin_a"); }
+        void use_b(void) { run("./b.so", "spin_b"); }
+        int main(void) { for (write(1, "ready\\n", 6);; use_b()) use_a(); }
+    """
+    target = start(build_text(folder / "swapper", text))
+    stacks = [[frame.name or "" for frame in dump(target).threads[0].frames] for _ in range(100)]
+    pairs = {
+        tuple(name for name in stack if name.startswith(("use_", "spin_"))) for stack in stacks
+    }
+    assert {pair for pair in pairs if len(pair) == 2} == {("use_a", "spin_a"), ("use_b", "spin_b")}

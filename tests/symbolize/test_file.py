@@ -7,16 +7,9 @@ from hypothesis import strategies as st
 
 import stackpeek
 from tests.rigs import llvm, toolchain
+from tests.rigs.llvm import answers
+from tests.rigs.tool import symbolize
 from tests.rigs.toolchain import build, build_text
-
-
-def symbolize(path, addresses, **options):
-    with stackpeek.Symbolizer(**options) as symbolizer:
-        return symbolizer.elf(path).symbolize(addresses)
-
-
-def answers(path, addresses):
-    return list(map(llvm.our_places, symbolize(path, addresses)))
 
 
 @pytest.fixture(scope="module")

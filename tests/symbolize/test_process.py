@@ -5,7 +5,7 @@ import pytest
 
 import stackpeek
 from tests.rigs import toolchain
-from tests.rigs.targets import PROGRAMS
+from tests.rigs.targets import PROGRAMS, load
 from tests.rigs.tool import in_order, names, tool
 from tests.rigs.toolchain import build_blocker
 
@@ -14,10 +14,6 @@ from tests.rigs.toolchain import build_blocker
 def source(servant):
     with stackpeek.Symbolizer() as symbolizer:
         yield symbolizer.process(servant.pid)
-
-
-def load(servant, path, name="real_entry"):
-    return int(servant.ask(f"address(library := ctypes.CDLL({str(path)!r}), {name!r})"))
 
 
 def mapping(pid, name):

@@ -27,8 +27,9 @@ def definitions_in(file: ObjectFile, name: str | None, bias: int) -> list[Defini
         raise BadFileError(
             f"the symbol table of {file.path} is damaged: {error}. Get an intact copy."
         ) from None
-    if not symbols and (go := file.binary.go_table):
-        symbols = {(*function, 2) for function in go.functions()}
+    if file.is_stripped and (go := file.binary.go_table):
+        known = {symbol[:2] for symbol in symbols}
+        symbols |= {(*function, 2) for function in go.functions() if function[:2] not in known}
     file.report_faults()
     file.account()
     return [
@@ -52,4 +53,4 @@ def _is_called(symbol: str, name: str) -> bool:
     if ".cold" in symbol:  # no call enters there
         return False
     readable = function_name(symbol)
-    return name in (readable, _ELIDED.sub("", shorten(readable)))
+    return name in (readable, readable.partition("(")[0], _ELIDED.sub("", shorten(readable)))

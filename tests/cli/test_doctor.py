@@ -1,0 +1,84 @@
+import sys
+
+import pytest
+
+from tests.rigs import needs, toolchain
+from tests.rigs.targets import OWN_PIDS, PROGRAMS, in_namespaces, load
+from tests.rigs.tool import Tool, as_ordinary_root, as_user, names, tool
+from tests.rigs.toolchain import build_blocker
+
+
+def lacking(rights):
+    return {a["name"] for a in rights.lines("doctor")[0]["abilities"] if not a["available"]}
+
+
+def test_abilities_follow_the_rights():
+    needs.root()
+    assert lacking(tool) <= {"debuginfod", "host-pids"}
+    assert lacking(as_ordinary_root()) - lacking(tool) == {"map-files"}
+    assert lacking(as_user()) >= {"all-processes", "map-files", "kernel-addresses"}
+    assert "no   use the host's PIDs: " in Tool("unshare", *OWN_PIDS).run("doctor").stdout
+
+
+@pytest.fixture
+def libraries(servant, folder):
+    for name in ("whole", "split", "stripped", "deleted"):
+        path = build_blocker(folder / f"{name}.so", name)
+        if name == "split":
+            toolchain.split_debug_file(path, folder / "split.debug", link=True)
+        if name == "stripped":
+            toolchain.run("strip", path)
+        address = load(servant, path, f"{name}_entry")
+    path.unlink()
+    return address
+
+
+@pytest.mark.usefixtures("libraries")
+def test_each_module_has_its_route_proof_source_and_advice(servant, folder):
+    def modules(rights):
+        found = {m["path"]: m for m in rights.lines("doctor", servant.pid)[0]["modules"]}
+        return [found[f"{folder}/{name}.so"] for name in ("whole", "split", "stripped", "deleted")]
+
+    whole, split, stripped, deleted = modules(as_ordinary_root())
+    assert (whole["route"], whole["identity"], whole["has_lines"], whole["advice"]) == (
+        "root",
+        "inode",
+        True,
+        None,
+    )
+    assert (split["symbols"], split["debug_files"]) == ("full", [f"{folder}/split.debug"])
+    assert (stripped["symbols"], "install its debug file" in stripped["advice"]) == (
+        "exported",
+        True,
+    )
+    assert (deleted["route"], "as root" in deleted["advice"]) == ("memory", True)
+    assert {module["route"] for module in modules(tool)} == {"map_files"}
+
+
+def test_verbose_commands_describe_the_modules_that_answered(servant, folder, libraries):
+    needs.root()
+    text = tool.run("symbolize", "process", "-v", "-p", servant.pid, hex(libraries)).stderr
+    assert text.startswith(f"{folder}/deleted.so\n  opened      through /proc/PID/map_files\n")
+    assert "whole.so" not in text
+    assert "libc.so.6\n  opened" in tool.run("dump", "-v", servant.pid).stderr
+
+
+def test_missing_process_still_shows_the_abilities():
+    result = tool.run("doctor", 2**22 + 1, status=1)
+    assert "read this user's processes" in result.stdout
+    assert "there is no process" in result.stderr
+
+
+def test_hosts_procfs_from_inside_a_container(start, folder):
+    needs.root()
+    target = start(sys.executable, PROGRAMS / "load.py", build_blocker(folder / "lib.so")).settle()
+    (folder / "host").mkdir()
+    script = f'mount --rbind /proc {folder}/host; exec unshare --pid --fork --mount-proc "$@"'
+    inside = Tool(*in_namespaces(script), "sh")
+    message = inside.error("symbolize", "process", "-p", target.pid, "0")
+    assert "--procfs" in message
+    assert "bpf_get_ns_current_pid_tgid" in message
+    flags = ("--procfs", folder / "host")
+    assert inside.symbolize(target.pid, target.addresses, *flags)[0]["name"] == "real_wait"
+    assert "call_library" in names(inside.dump(target.pid, *flags)["threads"][0])
+    assert "not a proc file system" in inside.error("dump", target.pid, "--procfs", folder)

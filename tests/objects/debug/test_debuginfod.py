@@ -1,0 +1,126 @@
+"""Against Debian's server, in a network namespace that has only loopback."""
+
+import os
+import pty
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.rigs import needs, toolchain
+from tests.rigs.targets import PROGRAMS, Target, load, wait_until
+from tests.rigs.tool import Tool
+from tests.rigs.toolchain import build_blocker
+
+SERVER = "http://127.0.0.1:8002"
+
+
+@pytest.fixture(scope="module")
+def served(module_folder):
+    """Stripped libraries. The server has the debug files of two, which share a dwz file."""
+    needs.root()
+    (files := module_folder / "files").mkdir()
+    for name in ("a", "b"):
+        flags = ("-g", "-O2", f"-Wl,--build-id=0x{name * 40}")
+        path = toolchain.build(module_folder / name, "inlines.cpp", *flags, compiler="g++")
+        toolchain.split_debug_file(path, files / f"{name}.debug")
+    toolchain.run("dwz", "-m", "common", "-M", "/nowhere/common", "a.debug", "b.debug", cwd=files)
+    build_blocker(files / "lib.so")
+    toolchain.run("strip", build_blocker(module_folder / "unknown.so", "other"))
+    return module_folder
+
+
+@pytest.fixture(scope="module")
+def network(served):
+    daemon = f"{needs.program('debuginfod')} -F -d :memory: -p 8002 -t0 -g0 {served}/files"
+    script = f"{needs.program('ip')} link set lo up; echo ready; exec {daemon}"
+    with Target(["unshare", "--net", "sh", "-ec", script]) as server:
+        enter = ("nsenter", "-t", str(server.pid), "--net")
+
+        def has(build_id):
+            settings = {"DEBUGINFOD_URLS": SERVER, "DEBUGINFOD_CACHE_PATH": f"{served}/probe"}
+            shutil.rmtree(served / "probe", ignore_errors=True)
+            command = [*enter, needs.program("debuginfod-find"), "debuginfo", build_id]
+            return (
+                subprocess.run(command, env=os.environ | settings, capture_output=True).returncode
+                == 0
+            )
+
+        wait_until(lambda: all(has(toolchain.build_id(f)) for f in (served / "files").iterdir()))
+        yield enter
+
+
+@pytest.fixture
+def client(network, folder):
+    def with_servers(*urls, cache=folder / "cache", launcher=()):
+        settings = (f"DEBUGINFOD_URLS={' '.join(urls)}", f"DEBUGINFOD_CACHE_PATH={cache}")
+        return Tool(*network, *launcher, "env", "no_proxy=*", "DEBUGINFOD_TIMEOUT=1", *settings)
+
+    return with_servers
+
+
+def main_of(served):
+    return (
+        "symbolize",
+        "elf",
+        "-p",
+        served / "a",
+        hex(toolchain.symbols(served / "files/a.debug")["main"][0] + 60),
+    )
+
+
+def test_debug_file_and_its_dwz_file_are_fetched_once(client, served, folder):
+    (found,) = client(SERVER).lines(*main_of(served))
+    assert found["name"] == "main"
+    assert found["inlined"]
+    assert all(call["name"] for call in found["inlined"])
+    cached = folder / "cache" / ("a" * 40) / "debuginfo"
+    assert cached.read_bytes() == (served / "files/a.debug").read_bytes()
+    assert client("http://127.0.0.1:9").run(*main_of(served)).stderr == ""
+
+
+def test_nothing_is_asked_unless_wanted(client, served, folder):
+    assert client().lines(*main_of(served))[0]["name"] is None
+    assert client(SERVER).lines(*main_of(served), "--no-download")[0]["name"] is None
+    assert not (folder / "cache").exists()
+
+
+def test_unknown_file_is_a_quiet_miss_that_is_remembered(client, served, folder):
+    result = client(SERVER).run("symbolize", "elf", "-p", served / "unknown.so", "1120")
+    assert ("stripped" in result.stdout, result.stderr) == (True, "")
+    assert [path.stat().st_size for path in (folder / "cache").glob("*/*")] == [0]
+
+
+def test_dead_server_costs_one_time_out_and_the_next_answers(client, network, served, start):
+    silent = start(*network, sys.executable, PROGRAMS / "silent_server.py")
+    result = client(f"http://127.0.0.1:{silent.greeting}", SERVER).run(*main_of(served))
+    assert "main @" in result.stdout
+    assert "<no-name>" not in result.stdout
+    (warning,) = result.stderr.splitlines()
+    assert "is skipped: timed out" in warning
+    assert silent.ask() == "1"
+
+
+def test_cache_that_cannot_be_written_is_a_warning(client, served):
+    result = client(SERVER, cache="/dev/null/cache").run(*main_of(served))
+    assert "DEBUGINFOD_CACHE_PATH" in result.stderr
+
+
+def test_progress_shows_on_a_terminal(client, served):
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as terminal:
+        subprocess.run(client(SERVER).command(*main_of(served)), stderr=terminal, check=True)
+        assert b"Fetching /buildid/aaaa" in screen.read(4096)
+
+
+def test_deleted_library_comes_from_the_server(client, served, servant, folder):
+    address = load(servant, shutil.copy(served / "files/lib.so", folder))
+    (folder / "lib.so").unlink()
+    weak = client(SERVER, launcher=("setpriv", "--bounding-set=-sys_admin,-checkpoint_restore"))
+    result = weak.run("symbolize", "process", "-v", "-p", servant.pid, hex(address - 8))
+    assert "real_wait @" in result.stdout
+    assert "from debuginfod" in result.stderr
+    saved = weak.run("normalize", "user", "--json", "-p", servant.pid, hex(address - 8)).stdout
+    elsewhere = client(SERVER, cache=folder / "empty")
+    assert elsewhere.lines("symbolize", "normalized", input=saved)[0]["name"] == "real_wait"

@@ -1,0 +1,44 @@
+import struct
+import zipfile
+
+import pytest
+
+import stackpeek
+from tests.rigs import toolchain
+from tests.rigs.tool import as_ordinary_root, symbolize, tool
+from tests.rigs.toolchain import build_blocker
+
+
+@pytest.fixture
+def archive(folder):
+    """Two libraries, each at the start of a page, as zipalign puts them."""
+    offsets = {}
+    with zipfile.ZipFile(folder / "app.apk", "w") as zipped:
+        zipped.writestr("classes.dex", "x" * 999, zipfile.ZIP_DEFLATED)
+        for prefix in ("one", "two"):
+            entry = zipfile.ZipInfo(f"lib/lib{prefix}.so")
+            padding = -(zipped.fp.tell() + 34 + len(entry.filename)) % 4096
+            entry.extra = struct.pack("<HH", 0xD935, padding) + bytes(padding)
+            offsets[prefix] = zipped.fp.tell() + 34 + len(entry.filename) + padding
+            zipped.writestr(entry, build_blocker(folder / f"{prefix}.so", prefix).read_bytes())
+    return folder / "app.apk", offsets
+
+
+def test_libraries_mapped_straight_from_an_archive(archive, servant, folder):
+    path, offsets = archive
+    servant.ask(f"file = open({str(path)!r}, 'rb'); libc.mmap.restype = ctypes.c_size_t")
+    for prefix, offset in offsets.items():
+        start, _ = toolchain.symbols(folder / f"{prefix}.so")[f"{prefix}_wait"]
+        page = int(servant.ask(f"libc.mmap(None, 4096, 5, 2, file.fileno(), {offset + 0x1000})"))
+        for rights in (tool, as_ordinary_root()):
+            (found,) = rights.symbolize(servant.pid, [page + start - 0x1000])
+            assert (found["name"], found["offset"]) == (f"{prefix}_wait", 0)
+            assert found["module"] == f"{path}!/lib/lib{prefix}.so"
+            assert found["file_offset"] == hex(start)
+
+
+def test_member_by_its_name(archive, folder):
+    start, _ = toolchain.symbols(folder / "two.so")["two_wait"]
+    assert symbolize(f"{archive[0]}!/lib/libtwo.so", [start])[0].name == "two_wait"
+    with pytest.raises(stackpeek.BadFileError, match="not among the ELF files"):
+        symbolize(f"{archive[0]}!/classes.dex", [start])

@@ -1,0 +1,69 @@
+import pytest
+
+import stackpeek
+from tests.rigs import llvm
+from tests.rigs.tool import tool
+
+SYMBOLS = """\
+MODULE Linux x86_64 0403020106050807090A0B0C0D0E0F100 lib shapes.so
+INFO CODE_ID 0102030405060708090A0B0C0D0E0F1011121314
+FILE 0 /src/my shapes.cpp
+FILE 7 /src/box.h
+INLINE_ORIGIN 0 Box::area() const
+INLINE_ORIGIN 1 square(int)
+FUNC m 1100 40 0 largest(Box const&, int)
+INLINE 0 12 0 0 1110 10 1130 8
+INLINE 1 5 7 1 1114 4
+1100 10 11 0
+1110 4 4 7
+1114 4 2 7
+1118 8 6 7
+1130 8 6 7
+FUNC 1200 10 0 damaged
+1200 10 twelve 0
+PUBLIC 1000 0 _init
+PUBLIC m 1300 0 exported
+PUBLIC 1400 0 last
+STACK CFI INIT 1300 20 .cfa: $rsp 8 + .ra: .cfa -8 + ^
+STACK CFI 1301 .cfa: $rsp 16 +
+STACK CFI INIT 1320 20 .cfa: $rsp 8 + .ra: .cfa -8 + ^
+"""
+LARGEST, SOURCE, HEADER = "largest(Box const&, int)", "/src/my shapes.cpp", "/src/box.h"
+
+
+@pytest.fixture(params=["\n", "\r\n"], ids=["LF", "CRLF"])
+def source(folder, request):
+    (folder / "lib.sym").write_text(SYMBOLS, newline=request.param)
+    return stackpeek.Symbolizer().breakpad(folder / "lib.sym")
+
+
+@pytest.mark.parametrize(
+    ("address", "chain"),
+    [
+        (0x1100, [(LARGEST, SOURCE, 11)]),
+        (
+            0x1115,
+            [(LARGEST, SOURCE, 12), ("Box::area() const", HEADER, 5), ("square(int)", HEADER, 2)],
+        ),
+        (0x1137, [(LARGEST, SOURCE, 12), ("Box::area() const", HEADER, 6)]),
+        (0x1120, [(LARGEST, None, None)]),
+        (0x131F, [("exported", None, None)]),
+        (0x1400, [("last", None, None)]),
+    ],
+)
+def test_functions_lines_and_inlined_calls(source, address, chain):
+    (found,) = source.symbolize([address])
+    assert [(name, file, line) for name, (file, line, _) in llvm.our_places(found)] == chain
+    assert found.build_id == bytes(range(1, 21)).hex()
+
+
+def test_no_address_gets_a_neighbours_name(source):
+    found = source.symbolize([0x10, 0x1140, 0x1320, 0x555555555000, 0x1200])
+    assert [each.reason for each in found] == [*["no-symbol"] * 4, "corrupt"]
+
+
+def test_command(folder):
+    (folder / "lib.sym").write_text(SYMBOLS)
+    text = tool.run("symbolize", "breakpad", "-p", folder / "lib.sym", "1102").stdout
+    assert text == f"0x00000000001102: {LARGEST} @ 0x1100+0x2 {SOURCE}:11\n"
+    assert "not a Breakpad symbol file" in tool.error("symbolize", "breakpad", "-p", __file__, "0")

@@ -1,0 +1,62 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import stackpeek
+from tests.rigs import llvm, toolchain
+from tests.rigs.tool import tool
+from tests.rigs.toolchain import build
+
+
+@pytest.fixture(scope="module")
+def program(module_folder):
+    path = build(module_folder / "a", "inlines.cpp", "-g", "-O2", compiler="clang++")
+    toolchain.run("llvm-gsymutil", "--convert", path, "--out-file", f"{path}.gsym")
+    return path
+
+
+def test_every_instruction_agrees_with_llvm_gsymutil(program):
+    addresses = llvm.instructions(program)
+    listing = toolchain.run(
+        "llvm-gsymutil", f"{program}.gsym", *(f"--address={a:#x}" for a in addresses)
+    )
+    answers = re.split(r"^0x\w+: ", listing, flags=re.MULTILINE)[1:]
+    ours = stackpeek.Symbolizer().gsym(f"{program}.gsym").symbolize(addresses)
+    dwarf = llvm.answers(program, addresses)
+    assert max(len(getattr(found, "inlined", ())) for found in ours) > 3
+    for found, answer, chain in zip(ours, answers, dwarf, strict=True):
+        places = re.findall(r" @ (\S+):(\d+)", answer)[::-1]
+        if found.name is not None and places:
+            assert [(p.file, str(p.line or 0)) for p in (found, *found.inlined)] == places
+            assert found.linkage_name in answer
+            assert found.name == chain[0][0]
+        else:
+            assert not places
+
+
+def test_command(program):
+    start, _ = toolchain.symbols(program)["main"]
+    found, missed = tool.lines("symbolize", "gsym", "-p", f"{program}.gsym", hex(start + 1), "5555")
+    assert (found["name"], found["offset"], found["build_id"]) == (
+        "main",
+        1,
+        toolchain.build_id(program),
+    )
+    assert missed["miss"]["reason"] == "no-symbol"
+    assert "not a little-endian Gsym file" in tool.error("symbolize", "gsym", "-p", program, "0")
+
+
+@given(st.dictionaries(st.integers(4, 2000), st.integers(0, 255), min_size=5))
+def test_any_damage_gives_an_answer_or_our_own_error(program, changes):
+    content = bytearray(program.with_suffix(".gsym").read_bytes())
+    for place, byte in changes.items():
+        content[place % len(content)] = byte
+    path = program.with_suffix(".mutant")
+    path.unlink(missing_ok=True)
+    path.write_bytes(content)
+    try:
+        assert len(stackpeek.Symbolizer().gsym(path).symbolize(range(0x1000, 0x1600, 16))) == 96
+    except stackpeek.BadFileError as error:
+        assert str(path) in str(error)  # noqa: PT017

@@ -1,0 +1,111 @@
+"""A symbolizer that lives for long."""
+
+import gc
+import os
+import subprocess
+import sys
+
+import pytest
+
+import stackpeek
+from tests.rigs import llvm, needs, toolchain
+from tests.rigs.targets import OWN_PIDS, load
+from tests.rigs.toolchain import build_blocker
+
+
+def build_program(folder, prefix):
+    """Not position-independent, so that two of them have their functions at the same addresses."""
+    return toolchain.build(
+        folder / prefix, "blocker.c", "-no-pie", "-DPROGRAM", f"-DPREFIX={prefix}"
+    )
+
+
+def test_exec_is_followed(servant, folder):
+    source = stackpeek.Symbolizer().process(servant.pid)
+    address = load(servant, build_blocker(folder / "lib.so"))
+    assert source.symbolize([address])[0].name == "real_entry"
+    program = build_program(folder, "next")
+    new = int(servant.ask(f"os.execv({str(program)!r}, ['next'])").split()[1], 16)
+    assert [found.name for found in source.symbolize([address, new])] == [None, "next_wait"]
+
+
+def test_library_replaced_at_the_same_path_and_address(servant, folder):
+    source = stackpeek.Symbolizer().process(servant.pid)
+    for prefix in ("real", "next", "last"):
+        (folder / "lib.so").unlink(missing_ok=True)
+        address = load(servant, build_blocker(folder / "lib.so", prefix), f"{prefix}_entry")
+        assert source.symbolize([address])[0].name == f"{prefix}_entry"
+        servant.ask("_ctypes.dlclose(library._handle)")
+
+
+def test_reused_pid_gives_the_new_processes_names(folder):
+    needs.root()
+    script = """if True:
+        import subprocess, sys, stackpeek
+        symbolizer, source = stackpeek.Symbolizer(), None
+        for program in sys.argv[1:]:
+            while (child := subprocess.Popen([program], stdout=subprocess.PIPE)).pid != 310:
+                child.kill(), child.wait(), child.stdout.close()
+            address = int(child.stdout.readline().split()[1], 16)
+            source = source or symbolizer.process(child.pid)
+            print(hex(address), source.symbolize([address])[0].name)
+            child.kill(), child.wait()
+            with open("/proc/sys/kernel/ns_last_pid", "w") as last:  # of this PID namespace only
+                last.write("309")
+    """
+    programs = [build_program(folder, prefix) for prefix in ("real", "next")]
+    output = subprocess.check_output(
+        ["unshare", *OWN_PIDS, sys.executable, "-c", script, *programs], text=True, timeout=60
+    )
+    first_address, first, second_address, second = output.split()
+    assert (first, second, first_address) == ("real_wait", "next_wait", second_address)
+
+
+def test_name_to_address_in_a_live_process(servant, folder):
+    address = load(servant, build_blocker(folder / "lib.so"))
+    source = stackpeek.Symbolizer().process(servant.pid)
+    (exported,), (static,) = source.lookup("real_entry"), source.lookup("real_wait")
+    assert (exported.address, exported.module) == (address, str(folder / "lib.so"))
+    assert source.symbolize([static.address])[0].name == "real_wait"
+    assert source.lookup("real") == []
+
+
+def count_descriptors():
+    gc.collect()
+    return len(os.listdir("/proc/self/fd"))
+
+
+def test_descriptors_stay_within_the_budget(start, folder):
+    program = build_program(folder, "real")
+    targets = [start(program) for _ in range(20)]
+    before = count_descriptors()
+    with stackpeek.Symbolizer(max_processes=3) as symbolizer:
+        sources = [symbolizer.process(target.pid) for target in targets]
+        for source, target in 2 * list(zip(sources, targets, strict=True)):
+            assert source.symbolize(target.addresses)[0].name == "real_wait"
+        assert len(os.listdir("/proc/self/fd")) <= before + 3 * 5
+    assert count_descriptors() == before
+
+
+@pytest.mark.parametrize(("budget", "least", "most"), [(40, 0, 60), (2000, 100, 2000)])
+def test_memory_stays_within_the_budget(folder, budget, least, most):
+    python = os.path.realpath("/usr/bin/python3")
+    debug_file = needs.file(f"/usr/lib/debug/{toolchain.build_id_path(python)}", "python3-dbg")
+    for number in range(8):
+        (folder / f"{number}.debug").write_bytes(debug_file.read_bytes())
+    script = f"""if True:
+        import pathlib, stackpeek, sys
+        def megabytes():
+            status = pathlib.Path("/proc/self/status").read_text()
+            return int(status.partition("RssAnon:")[2].split()[0]) >> 10
+        symbolizer = stackpeek.Symbolizer(max_memory={budget} << 20)
+        sources, before = [symbolizer.elf(path) for path in sys.argv[1:]], megabytes()
+        addresses = {llvm.random_code_addresses(python, 300)}
+        answers = {{tuple(f.line for f in each.symbolize(addresses)) for each in 2 * sources}}
+        print(len(answers), megabytes() - before)
+    """
+    distinct, grown = map(
+        int, subprocess.check_output([sys.executable, "-c", script, *folder.iterdir()]).split()
+    )
+    assert distinct == 1
+    assert least <= grown <= most

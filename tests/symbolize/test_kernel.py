@@ -1,0 +1,144 @@
+import os
+import random
+import re
+import struct
+from pathlib import Path
+
+import pytest
+
+import stackpeek
+from stackpeek.linux.raw_calls import address_of, call
+from tests.rigs import llvm, needs, toolchain
+from tests.rigs.tool import as_user, tool
+
+KALLSYMS = """\
+0000000000000000 A fixed_percpu_data
+ffffffff81000000 T _stext
+ffffffff81000000 T startup_64
+ffffffff81000100 W __weak_alias
+ffffffff81000100 t vfs_read.cold
+ffffffff81000200 T _etext
+ffffffff82000000 D jiffies
+ffffffff82000008 B _end
+ffffffffc0100100 t nv_close\t[nvidia]
+ffffffffc0100000 t nv_open\t[nvidia]
+ffffffffc0900000 t bpf_prog_6deef7357e7b4530_probe\t[bpf]
+"""
+SHIFT = 0x1DE00000
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        str.encode,
+        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: text.strip().encode("utf-8-sig"),
+    ],
+)
+def test_saved_listing(folder, edit):
+    (folder / "kallsyms").write_bytes(edit(KALLSYMS))
+    expected = {
+        "ffffffff81000010": ("startup_64", "kernel"),
+        "ffffffff810001ff": ("vfs_read", "kernel"),
+        "ffffffff81000200": (None, None),
+        "ffffffff82000004": ("jiffies", "kernel"),
+        "ffffffff90000000": (None, None),
+        "ffffffffc01000ff": ("nv_open", "nvidia"),
+        "ffffffffc0100180": ("nv_close", "nvidia"),
+        "ffffffffc0500000": (None, None),
+        "ffffffffc0900010": ("bpf_prog_6deef7357e7b4530_probe", "bpf"),
+        "7f0000001000": (None, None),
+    }
+    found = tool.lines("symbolize", "kernel", "--kallsyms", folder / "kallsyms", *expected)
+    assert [(each["name"], each["module"]) for each in found] == list(expected.values())
+    assert "symbolize process" in found[-1]["miss"]["detail"]
+
+
+def test_listing_of_zeros_gives_raw_addresses_and_one_line_saying_why(folder):
+    (folder / "kallsyms").write_text(re.sub(r"(?m)^\w+", "0" * 16, KALLSYMS))
+    result = tool.run(
+        "symbolize", "kernel", "--kallsyms", folder / "kallsyms", "ffffffff81000010", "0"
+    )
+    assert result.stdout.startswith("0xffffffff81000010: <no-symbol> (restricted: ")
+    assert result.stdout.count("restricted") == 2
+    (warning,) = result.stderr.splitlines()
+    assert "kptr_restrict" in warning
+
+
+def test_unprivileged_user_is_told_why():
+    assert "CAP_SYSLOG" in as_user().run("symbolize", "kernel", "ffffffff81000010").stderr
+
+
+def test_file_of_another_kind_is_refused():
+    assert "has no line ADDRESS" in tool.error(
+        "symbolize", "kernel", "--kallsyms", "/bin/true", "0"
+    )
+
+
+def listed():
+    return [line.split() for line in Path("/proc/kallsyms").read_text().splitlines()]
+
+
+def test_running_kernel():
+    needs.root()
+    rows = listed()
+    names_at = {}
+    for address, _, name, *_ in rows:
+        names_at.setdefault(int(address, 16), set()).add(name)
+    starts = random.Random(0).sample([int(r[0], 16) for r in rows if r[1] == "t"], 500)
+    kernel = stackpeek.Symbolizer(debug_info=False).kernel()
+    assert all(found.linkage_name in names_at[found.address] for found in kernel.symbolize(starts))
+    (schedule,) = kernel.lookup("schedule")
+    assert "schedule" in names_at[schedule.address]
+
+
+def test_bpf_program_that_is_loaded_later_and_then_unloaded():
+    needs.root()
+    kernel = stackpeek.Symbolizer().kernel()
+    code, licence = bytearray(struct.pack("<QQ", 0xB7, 0x95)), bytearray(b"MIT\0")  # r0 = 0; exit
+    request = bytearray(
+        struct.pack("<IIQQ24x16s", 1, 2, address_of(code), address_of(licence), b"stackpeek_test")
+    )
+    program = call("bpf", 5, request, len(request))  # a socket filter, attached to nothing
+    try:
+        start, _, name, _ = next(row for row in listed() if row[2].endswith("_stackpeek_test"))
+        inside, beyond = kernel.symbolize([int(start, 16) + 4, int(start, 16) + 60])
+    finally:
+        os.close(program)
+    assert (inside.name, inside.module, inside.offset, beyond.name) == (name, "bpf", 4, None)
+    assert kernel.symbolize([inside.address])[0].name is None
+
+
+@pytest.fixture
+def vmlinux(folder):
+    """A small program that is linked as the kernel is, and its listing after KASLR."""
+    flags = ("-g", "-O2", "-mcmodel=kernel", "-fno-pic", "-no-pie", "-static", "-nostdlib")
+    link = "-Wl,-Ttext-segment=0xffffffff81000000,-emain,--unresolved-symbols=ignore-all"
+    path = toolchain.build(folder / "vmlinux", "inlines.c", *flags, link)
+    rows = [line.split() for line in toolchain.run("nm", "-n", "--defined-only", path).splitlines()]
+    (folder / "kallsyms").write_text(
+        "".join(f"{int(a, 16) + SHIFT:x} {t} {n}\n" for a, t, n in rows)
+    )
+    return path
+
+
+def test_vmlinux_gives_lines_and_inlined_calls_under_kaslr(vmlinux, folder):
+    start, size = toolchain.symbols(vmlinux)["main"]
+    addresses = range(start, start + size)
+    kernel = stackpeek.Symbolizer().kernel(kallsyms=folder / "kallsyms", vmlinux=vmlinux)
+    found = kernel.symbolize(address + SHIFT for address in addresses)
+    assert list(map(llvm.our_places, found)) == llvm.places(vmlinux, addresses)
+    assert any(each.inlined for each in found)
+    assert {(each.start, each.module) for each in found} == {(start + SHIFT, "kernel")}
+    alone = tool.lines("symbolize", "kernel", "--kallsyms", "", "--vmlinux", vmlinux, hex(start))
+    assert alone[0]["name"] == "main"
+
+
+def test_vmlinux_of_another_build_is_refused(vmlinux, folder):
+    needs.root()
+    text = (folder / "kallsyms").read_text()
+    (folder / "kallsyms").write_text(re.sub(r"\w{3} T main", "fff T main", text))
+    for flags in (("--kallsyms", folder / "kallsyms"), ()):
+        assert "is not the kernel of" in tool.error(
+            "symbolize", "kernel", *flags, "--vmlinux", vmlinux, "0"
+        )

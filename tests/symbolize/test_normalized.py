@@ -1,0 +1,103 @@
+import json
+import shutil
+import sys
+
+import pytest
+
+import stackpeek
+from tests.rigs import toolchain
+from tests.rigs.targets import PROGRAMS, load
+from tests.rigs.tool import tool
+from tests.rigs.toolchain import build_blocker
+
+# As the first release wrote them. Every later one must read them.
+SAVED = """\
+{"format": 1, "address": "0x7f0000001105", "module": "/app/lib.so", "build_id": "abcdef01", "file_offset": "0x1105", "virtual_address": "0x1105", "name": null, "start": null, "miss": null}
+{"format": 1, "address": "0x7f0000100004", "module": "/tmp/perf-1.map", "build_id": null, "file_offset": null, "virtual_address": null, "name": "compiled", "start": "0x7f0000100000", "miss": null}
+{"format": 1, "address": "0x10", "module": null, "build_id": null, "file_offset": null, "virtual_address": null, "name": null, "start": null, "miss": {"reason": "unmapped", "detail": "nothing there"}}
+"""  # noqa: E501
+
+
+@pytest.mark.parametrize("kept", ["binary", "debug file", "build ID entry"])
+@pytest.mark.parametrize("linker", ["bfd", "lld"])
+def test_addresses_are_named_after_process_and_file_are_gone(start, folder, linker, kept):
+    path = build_blocker(folder / "app/lib.so", "real", "-Wl,--build-id", *toolchain.linker(linker))
+    target = start(sys.executable, PROGRAMS / "load.py", path)
+    words = [*map(hex, target.addresses), "0x10"]
+    expected = tool.lines("symbolize", "process", "-p", target.pid, *words)
+    saved = tool.run("normalize", "user", "-p", target.pid, "--json", *words).stdout
+    assert (
+        f"with build ID {toolchain.build_id(path)}"
+        in tool.run("normalize", "user", "-p", target.pid, *words).stdout
+    )
+    target.close()
+    name = {"binary": "lib.so", "debug file": "lib.so.debug"}.get(
+        kept, toolchain.build_id_path(path)
+    )
+    copy = toolchain.split_debug_file(shutil.copy(path, folder / "copy"), folder / "debug" / name)
+    if kept == "binary":
+        shutil.copy(path, copy)
+    build_blocker(path, "fake")
+    assert (
+        tool.lines("symbolize", "normalized", "--debug-dirs", folder / "debug", input=saved)
+        == expected
+    )
+    miss = tool.lines("symbolize", "normalized", input=saved)[0]["miss"]
+    assert (miss["reason"], "another build" in miss["detail"]) == ("unreadable", True)
+
+
+def test_first_format_is_read(folder):
+    text = '__asm__(".globl f; .type f,@function; f: .fill 16, 1, 0x90; .size f, 16");'
+    flags = ("-shared", "-nostdlib", "-Wl,--build-id=0xabcdef01,-Ttext=0x1100")
+    toolchain.build_text(folder / "lib.so", text, *flags)
+    (folder / "saved").write_text(SAVED)
+    found = tool.lines("symbolize", "normalized", folder / "saved", "--debug-dirs", folder)
+    assert [(each["name"], each["offset"]) for each in found] == [
+        ("f", 5),
+        ("compiled", 4),
+        (None, None),
+    ]
+    assert found[2]["miss"] == {"reason": "unmapped", "detail": "nothing there"}
+
+
+def test_bare_build_id_and_offset_as_bpf_gives_them(servant, folder):
+    path = build_blocker(folder / "lib.so", "real", "-Wl,--build-id", *toolchain.linker("lld"))
+    address = load(servant, path)
+    (record,) = stackpeek.Symbolizer().process(servant.pid).normalize([address])
+    assert record["file_offset"] != record["virtual_address"]
+    bare = {"build_id": record["build_id"], "file_offset": int(record["file_offset"], 16)}
+    entry = folder / "debug" / toolchain.build_id_path(path)
+    toolchain.split_debug_file(shutil.copy(path, folder / "stripped"), entry)
+
+    def ask():
+        return stackpeek.Symbolizer(debug_dirs=[folder / "debug"]).symbolize_normalized([bare])[0]
+
+    assert "a debug file cannot place a bare file offset" in ask().detail
+    shutil.copy(folder / "stripped", entry.with_suffix(""))
+    assert (ask().name, ask().offset) == ("real_entry", 0)
+
+
+def test_vdso_is_named_at_once(servant):
+    address = load(servant, "linux-vdso.so.1", "__vdso_clock_gettime")
+    symbolizer = stackpeek.Symbolizer()
+    records = json.loads(json.dumps(symbolizer.process(servant.pid).normalize([address + 1])))
+    (found,) = symbolizer.symbolize_normalized(records)
+    assert (found.name, found.offset) == ("clock_gettime", 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("0x1234", "not one JSON object"),
+        ("[]", "no JSON object"),
+        ("{}", 'no "file_offset"'),
+        ('{"format": 99}', "Upgrade stackpeek"),
+        ('{"build_id": "../x", "file_offset": 1}', "not hexadecimal"),
+        ('{"build_id": "ab", "file_offset": -1}', "is no address"),
+    ],
+)
+def test_bad_line_is_reported_and_the_rest_answered(line, cause):
+    result = tool.run("symbolize", "normalized", input=f"{line}\n\n{SAVED}", status=1)
+    assert len(result.stdout.splitlines()) == 3
+    assert result.stderr.startswith("stackpeek: error: line 1: ")
+    assert cause in result.stderr

@@ -1,0 +1,149 @@
+"""stackpeek.bcc beside Debian's real BCC."""
+
+import ast
+import glob
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import stackpeek.bcc
+from tests.rigs import needs, toolchain
+from tests.rigs.targets import OWN_PIDS, PROGRAMS, in_namespaces, load
+from tests.rigs.toolchain import build_blocker
+
+
+@pytest.fixture(scope="module")
+def with_bcc(module_folder):
+    """An environment in which our Python finds Debian's package, and BCC some kernel headers."""
+    needs.root()
+    package = needs.file("/usr/lib/python3/dist-packages/bcc", "python3-bpfcc")
+    (module_folder / "bcc").symlink_to(package)
+    environment = os.environ | {"PYTHONPATH": str(module_folder)}
+    if not os.path.exists(f"/lib/modules/{os.uname().release}/build"):
+        headers = module_folder / "headers"
+        for part in glob.glob("/usr/src/linux-headers-*"):
+            for name in ("include", "arch/x86"):
+                shutil.copytree(f"{part}/{name}", headers / name, dirs_exist_ok=True)
+        environment["BCC_KERNEL_SOURCE"] = str(needs.file(headers, "linux-headers-cloud-amd64"))
+    return environment
+
+
+@pytest.fixture
+def ask(with_bcc):
+    def both(*questions):
+        command = [sys.executable, PROGRAMS / "ask_bcc.py"]
+        return [
+            ast.literal_eval(
+                subprocess.check_output([*command, who, *questions], env=with_bcc, text=True)
+            )
+            for who in ("stackpeek", "bcc")
+        ]
+
+    return both
+
+
+def test_process_addresses(ask, servant, folder):
+    text = "#include <vector>\nint area(std::vector<std::vector<int>>& v) { return v.size(); }"
+    cxx = toolchain.build_text(
+        folder / "cxx.so", text, "-shared", "-fPIC", compiler="g++", suffix=".cpp"
+    )
+    mangled = next(name for name in toolchain.symbols(cxx) if "area" in name)
+    toolchain.run("strip", build_blocker(folder / "stripped.so", "bare"))
+    entry = load(servant, build_blocker(folder / "lib.so"))
+    nameless = load(servant, folder / "stripped.so", "bare_entry") - 8
+    addresses = [entry, entry + 3, entry - 8, load(servant, cxx, mangled) + 1, nameless, 0x1000]
+    pid, library = servant.pid, os.fsencode(folder / "lib.so")
+    ours, theirs = ask(
+        *(f"SymbolCache({pid}).resolve({a}, {d})" for a in addresses for d in (True, False)),
+        *(f"BPF.sym({a}, {pid}, {m}, {o})" for a in addresses for m in (0, 1) for o in (0, 1)),
+        f"SymbolCache({pid}).resolve_name({library}, b'none')",
+        f"SymbolCache({pid}).resolve_name(b'/other.so', b'real_entry')",
+        f"BPF.sym({entry}, {2**22 + 1}, True, True)",
+    )
+    assert ours == theirs
+    assert ours[0] == (b"real_entry", 0, library)
+    # BCC's own answer is a page too high, so dlsym is the oracle.
+    assert stackpeek.bcc.SymbolCache(pid).resolve_name(library, b"real_entry") == entry
+
+
+def test_kernel_addresses(ask):
+    address = stackpeek.bcc.ksymname(b"vfs_read")
+    ours, theirs = ask(
+        "BPF.ksymname(b'vfs_read')",
+        "BPF.ksymname(b'no_such_function')",
+        f"BPF.ksym({address + 9}, True, True)",
+        f"BPF.sym({address}, -7)",
+        f"SymbolCache(-1).resolve({address + 1}, False)",
+        "BPF.ksym(4096, True, True)",
+    )
+    assert ours == theirs
+    assert ours[2] == b"vfs_read+0x9 [kernel]"
+
+
+def test_functions_of_a_file(ask, folder):
+    arguments = os.fsencode(build_blocker(folder / "lib.so")), b"real_|.*clones"
+    kinds = ("functions", "addresses", "functions_and_addresses")
+    ours, theirs = ask(*(f"set(BPF.get_user_{kind}{arguments})" for kind in kinds))
+    assert ours == theirs
+    assert {b"real_wait", b"real_entry"} < ours[0]
+
+
+@pytest.mark.parametrize("own_pids", [False, True])
+def test_perf_map_in_the_same_and_in_a_separate_pid_namespace(ask, start, own_pids):
+    script = 'mount -t tmpfs x /tmp; exec "$0" -c "$1"'
+    target = start(
+        *in_namespaces(script, *OWN_PIDS * own_pids),
+        sys.executable,
+        (PROGRAMS / "jit.py").read_text(),
+    )
+    ours, theirs = ask(f"BPF.sym({target.addresses[0] + 2}, {target.pid}, False, True)")
+    assert ours == theirs == [b"real_generated code+0x2"]
+
+
+def test_deleted_library_has_names_here_and_not_in_bcc(ask, servant, folder):
+    address = load(servant, build_blocker(folder / "lib.so"))
+    (folder / "lib.so").unlink()
+    assert ask(f"BPF.sym({address}, {servant.pid})") == [[b"real_entry"], [b"[unknown]"]]
+
+
+def test_stack_of_build_ids(folder):
+    path = build_blocker(folder / "lib.so")
+    start, _ = toolchain.symbols(path)["real_wait"]
+    entry = SimpleNamespace(
+        status=1, build_id=bytes.fromhex(toolchain.build_id(path)), offset=start + 2
+    )
+    assert stackpeek.bcc.sym(entry, -1) == b"[unknown]"
+    stackpeek.bcc.add_module(str(path))
+    assert stackpeek.bcc.sym(entry, -1, True, True) == b"real_wait+0x2 [lib.so]"
+
+
+def test_install_can_watch(with_bcc, folder):
+    script = """if True:
+        import os, subprocess, sys, bcc, stackpeek.bcc
+        stackpeek.bcc.install(bcc.BPF, watch=os.getpid())
+        child = subprocess.Popen(sys.argv[1:], stdout=subprocess.PIPE)
+        print(bcc.BPF.sym(int(child.communicate()[0].split()[1], 16), child.pid))
+    """
+    command = [sys.executable, "-c", script, toolchain.build(folder / "brief", "brief.c"), "none"]
+    assert subprocess.check_output(command, env=with_bcc) == b"b'brief_work'\n"
+
+
+def test_worked_example(with_bcc, folder):
+    text = """
+        #include <unistd.h>
+        void step(void) {}
+        static void epoch(void) { for (int i = 0; i < 3; i++) step(); }
+        int main(void) { epoch(); usleep(100000); }
+    """
+    job = toolchain.build_text(folder / "job", text, "-g", "-O0")
+    example = Path(__file__).parents[1] / "examples/count_callers.py"
+    command = ["unshare", *OWN_PIDS, sys.executable, example, job, "step", job]
+    lines = subprocess.check_output(command, env=with_bcc, text=True).splitlines()
+    assert lines[0].startswith("3 calls in process ")
+    assert lines[1] == f"  step {job}.c:3"
+    assert f"  main {job}.c:5" in lines
