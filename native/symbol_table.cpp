@@ -11,13 +11,6 @@ namespace {
 constexpr unsigned kScansBeforeSorting = 4;
 constexpr size_t kSmallBatch = 512;
 
-bool has_address(const ElfSymbol& symbol) {
-    const bool placed = symbol.section != SHN_UNDEF &&
-                        (symbol.section < SHN_LORESERVE || symbol.section == SHN_XINDEX);
-    return placed && (symbol.type == STT_FUNC || symbol.type == STT_GNU_IFUNC ||
-                      symbol.type == STT_OBJECT || symbol.type == STT_NOTYPE);
-}
-
 Range extent(const ElfSymbol& symbol) {
     return {symbol.start, symbol.start + std::max<uint64_t>(symbol.size, 1)};
 }
@@ -54,10 +47,20 @@ template <typename Entry> ElfSymbol decode(Cursor cursor) {
 
 } // namespace
 
-SymbolTable::SymbolTable(Bytes symbols, Bytes strings, bool is_64_bit)
-    : symbols_(symbols), strings_(strings), is_64_bit_(is_64_bit),
+SymbolTable::SymbolTable(Bytes symbols, Bytes strings, bool is_64_bit, std::vector<bool> unloaded)
+    : symbols_(symbols), strings_(strings), is_64_bit_(is_64_bit), unloaded_(std::move(unloaded)),
       entry_size_(is_64_bit ? sizeof(Elf64_Sym) : sizeof(Elf32_Sym)),
       count_(std::min<uint64_t>(symbols.size() / entry_size_, UINT32_MAX)) {}
+
+bool SymbolTable::has_address(const ElfSymbol& symbol) const {
+    if (symbol.section < unloaded_.size() && unloaded_[symbol.section]) {
+        return false; // gcc's LTO leaves symbols for offsets in .debug_info
+    }
+    const bool placed = symbol.section != SHN_UNDEF &&
+                        (symbol.section < SHN_LORESERVE || symbol.section == SHN_XINDEX);
+    return placed && (symbol.type == STT_FUNC || symbol.type == STT_GNU_IFUNC ||
+                      symbol.type == STT_OBJECT || symbol.type == STT_NOTYPE);
+}
 
 ElfSymbol SymbolTable::read_unnamed(uint32_t number) const {
     const Cursor cursor(symbols_, number * entry_size_);

@@ -21,7 +21,8 @@ struct ElfSymbol {
 
 class SymbolTable {
   public:
-    SymbolTable(Bytes symbols, Bytes strings, bool is_64_bit);
+    // `unloaded` marks the sections that are not in memory, whose symbols have no address.
+    SymbolTable(Bytes symbols, Bytes strings, bool is_64_bit, std::vector<bool> unloaded);
 
     // For each address, the innermost symbol that covers it. Failing that, a symbol without a
     // size if nothing else starts between it and the address.
@@ -34,6 +35,7 @@ class SymbolTable {
   private:
     using Index = Intervals<uint32_t>;
 
+    [[nodiscard]] bool has_address(const ElfSymbol& symbol) const;
     [[nodiscard]] ElfSymbol read_unnamed(uint32_t number) const;
     [[nodiscard]] ElfSymbol read(uint32_t number) const;
     template <typename Accept> std::vector<ElfSymbol> select(const Accept& accept) const;
@@ -44,6 +46,7 @@ class SymbolTable {
     Bytes symbols_;
     Bytes strings_;
     bool is_64_bit_;
+    std::vector<bool> unloaded_;
     uint64_t entry_size_;
     uint32_t count_;
     std::mutex mutex_;

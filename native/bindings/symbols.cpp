@@ -8,8 +8,9 @@ namespace stackpeek::bindings {
 namespace {
 
 struct HeldSymbolTable {
-    HeldSymbolTable(nb::handle symbols, nb::handle strings, bool is_64_bit)
-        : table(buffers.hold(symbols), buffers.hold(strings), is_64_bit) {}
+    HeldSymbolTable(nb::handle symbols, nb::handle strings, bool is_64_bit,
+                    std::vector<bool> unloaded)
+        : table(buffers.hold(symbols), buffers.hold(strings), is_64_bit, std::move(unloaded)) {}
 
     Buffers buffers;
     SymbolTable table;
@@ -54,7 +55,7 @@ nb::list lookup_jit_code(const PerfMap& self, const std::vector<uint64_t>& addre
 
 void bind_symbols(nb::module_& module) {
     nb::class_<HeldSymbolTable>(module, "SymbolTable")
-        .def(nb::init<nb::handle, nb::handle, bool>())
+        .def(nb::init<nb::handle, nb::handle, bool, std::vector<bool>>())
         .def("lookup", lookup_symbols)
         .def("named", find_by_name<&SymbolTable::named>)
         .def("containing", find_by_name<&SymbolTable::containing>)

@@ -42,7 +42,10 @@ def drain_ring(ring: Buffer, /) -> bytes:
 class SymbolTable:
     """An ELF symbol table. A symbol is (name, start, size, STT_ type), without its version."""
 
-    def __init__(self, symbols: Buffer, strings: Buffer, is_64_bit: bool, /) -> None: ...
+    def __init__(
+        self, symbols: Buffer, strings: Buffer, is_64_bit: bool, unloaded: Sequence[bool], /
+    ) -> None:
+        """`unloaded` marks the sections that are not in memory, whose symbols have no address."""
     def lookup(self, addresses: Sequence[int], /) -> list[_ElfSymbol | None]:
         """The innermost symbol over each address; of aliases, the most public.
 

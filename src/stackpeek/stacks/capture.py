@@ -66,6 +66,9 @@ class Capturer:
         self._process = process
         self._architecture = architecture
         self._memory = memory  # the copier only borrows its descriptor
+        # A library's headers, with its build ID, show afterwards which one lay there at a stop.
+        code = {mapping.file_key for mapping in mappings if mapping.executable and mapping.has_file}
+        self._headers = tuple((m.start, 1) for m in mappings if not m.offset and m.file_key in code)
         self._copier = _core.Copier(memory.file.number, [mapping.end for mapping in mappings])
 
     def asleep(self, tid: int, plan: Plan) -> Capture | None:
@@ -132,8 +135,12 @@ class Capturer:
             return {tid: self._unstopped(tid, plan, obstacle) for tid, plan in plans.items()}
         # Looked up through the pinned process, which shows that each id is still its thread's.
         statuses = {tid: status for tid in plans if (status := process.thread_status(tid))}
+        first = next(iter(statuses), None)
         results = self._copier.stop_and_copy(
-            [(tid, plans[tid]) for tid in statuses],
+            [
+                (tid, plans[tid]._replace(spans=plans[tid].spans + self._headers * (tid == first)))
+                for tid in statuses
+            ],
             (
                 architecture.prstatus[architecture.stack_pointer],
                 architecture.prstatus_call_number,

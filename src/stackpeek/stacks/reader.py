@@ -82,6 +82,8 @@ class ThreadReader:
 
     def _decode(self, capture: Capture, states: list[ThreadState]) -> RawThread:
         walk = self._walker.walk(capture) if self._native else Walk([], "complete")
+        if capture.paused:
+            self._walker.check_headers(capture, walk)
         if self._runtime is None:
             return RawThread(capture, walk, [])
         objects = self._runtime.objects.through(

@@ -8,6 +8,8 @@ from stackpeek.linux.maps import Mapping
 from stackpeek.objects.spaces.space import AddressSpace
 from stackpeek.stacks.capture import MOST_FRAMES, Capture
 
+_HEADERS = 800  # holds the build ID. Code, in which a debugger may put breakpoints, comes later
+
 
 class NativeFrame(NamedTuple):
     pc: int
@@ -43,6 +45,18 @@ class StackWalker:
     def note_changes(self) -> None:
         """Call this right after a capture: code may have been replaced since the map was read."""
         self.unsteady |= self.space.changed_code()
+
+    def check_headers(self, capture: Capture, walk: Walk) -> None:
+        """Libraries may be swapped and swapped back between two readings of the map."""
+        blocks = dict(capture.copy.snapshot)
+        for address in {frame.instruction for frame in walk.frames}:
+            region, mapping = self.space.region_at(address), self.space.mapping_at(address)
+            if region and mapping and not (first := region.file.elf.loads[0]).offset:
+                size = min(first.file_size, _HEADERS)
+                then = blocks.get(region.bias + first.address)
+                # Stripping changes the file's own header, and nothing else that is mapped.
+                if then is not None and then[64:size] != bytes(region.file.elf.read(0, size))[64:]:
+                    self.unsteady.add(mapping)
 
     def walk(self, capture: Capture) -> Walk:
         if capture.pc is None:

@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 
+_MANGLED = ("_Z", "_R")
 _LONGEST = 1 << 14
 _RUST_LEGACY = re.compile(r"(.*)::h[0-9a-f]{16}( \(\..*\))?")
 _RUST_ESCAPE = re.compile(r"(?:^|(?<=::))_(?=\$)|\$(\w+?)\$|\.\.")
@@ -19,12 +20,16 @@ def function_name(symbol: str) -> str:
     """The name in the source: a compiler tags the copies and pieces that it makes of a function."""
     if symbol.endswith(("$plt", "$pltgot")):
         return demangle(symbol.rpartition("$")[0]) + "@plt"
-    return demangle(_CLONE_TAGS.sub("", symbol) if "." in symbol else symbol)
+    if "." in symbol:
+        symbol = _CLONE_TAGS.sub("", symbol)
+        if symbol.startswith(_MANGLED):  # LLVM numbers the copies that LTO brings together
+            symbol = re.sub(r"\.\d+$", "", symbol)
+    return demangle(symbol)
 
 
 def demangle(name: str) -> str:
     """A name that is not mangled, or not validly, comes back as it is."""
-    if not name.startswith(("_Z", "_R")) or len(name) > _LONGEST:
+    if not name.startswith(_MANGLED) or len(name) > _LONGEST:
         return name
     import pycxxfilt
 

@@ -26,13 +26,16 @@ class PerfMapNamer(Namer):
     def symbolize(self, addresses: Sequence[int]) -> list[Symbol | Miss]:
         path = self._path
         detail = f"{path} has no entry for it"
-        if self._map.ends_midway():
-            detail += ", unless in its last line, which counts once it ends in a newline"
+        entries = self._map.lookup(list(addresses))
+        if (last := self._map.last_line()) is None:
+            detail += ", unless in its last line, which has no newline yet"
+        else:
+            entries = [a or b for a, b in zip(last.lookup(addresses), entries, strict=True)]
         return [
             Miss(address, "no-symbol", detail, path)
             if entry is None
             else generated_symbol(address, entry, path)
-            for address, entry in zip(addresses, self._map.lookup(list(addresses)), strict=True)
+            for address, entry in zip(addresses, entries, strict=True)
         ]
 
 

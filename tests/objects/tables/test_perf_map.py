@@ -76,14 +76,31 @@ def test_python(start):
 
 
 @pytest.mark.parametrize(
-    "text", ["1000 10 a b\n", "\ufeff0X1000 0x10 a b\r\n\r\n", "  1000\t10  a b \n", "1000 10 a b"]
+    "text",
+    [
+        "1000 10 a b\n",
+        "\ufeff0X1000 0x10 a b\r\n\r\n",
+        "  1000\t10  a b \n",
+        "1000 10 a b\r",
+        "1000 10 a b",
+    ],
 )
 def test_file_as_an_editor_may_save_it(folder, text):
     (folder / "perf.map").write_text(text, newline="")
+    os.utime(folder / "perf.map", (0, 0))
     result = tool.run("symbolize", "perf-map", "-p", folder / "perf.map", "100f", "1010")
     first, second = result.stdout.splitlines()
     assert "no-symbol" in second
-    assert first.endswith("a b @ 0x1000+0xf") if text[-1] == "\n" else "newline" in first
+    assert first.endswith("a b @ 0x1000+0xf")
+
+
+def test_last_line_waits_while_the_file_is_being_written(folder):
+    (folder / "perf.map").write_text("1000 10 hal")
+    os.utime(folder / "perf.map", (2**31 - 1, 2**31 - 1))
+    assert (
+        "no newline yet"
+        in tool.run("symbolize", "perf-map", "-p", folder / "perf.map", "1000").stdout
+    )
 
 
 def test_file_of_another_kind_is_refused():

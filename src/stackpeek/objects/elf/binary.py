@@ -1,7 +1,7 @@
 """The tables in one ELF file, each read when it is first needed."""
 
 import struct
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from stackpeek import _core
@@ -9,7 +9,15 @@ from stackpeek.errors import BadFileError
 from stackpeek.linux.descriptor import Descriptor
 from stackpeek.objects.elf import compression
 from stackpeek.objects.elf.dynamic import read_dynamic_symbols
-from stackpeek.objects.elf.headers import PT_GNU_EH_FRAME, SHT_DYNSYM, SHT_SYMTAB, Elf, NotElfError
+from stackpeek.objects.elf.headers import (
+    PT_GNU_EH_FRAME,
+    SHF_ALLOC,
+    SHT_DYNSYM,
+    SHT_SYMTAB,
+    Elf,
+    NotElfError,
+    Section,
+)
 
 if TYPE_CHECKING:
     from stackpeek.objects.tables.go import GoTable
@@ -83,10 +91,16 @@ class Binary:
         return self._table("plt", lambda: self._symbol_table(*plt.symbols(self.elf), True))
 
     def _symbol_table(
-        self, symbols: memoryview, strings: memoryview, is_64_bit: bool
+        self,
+        symbols: memoryview,
+        strings: memoryview,
+        is_64_bit: bool,
+        sections: Sequence[Section] = (),
     ) -> _core.SymbolTable:
         self.footprint += 3 * len(symbols)  # an index, and room for sorting it
-        return _core.SymbolTable(symbols, strings, is_64_bit)
+        return _core.SymbolTable(
+            symbols, strings, is_64_bit, [not s.flags & SHF_ALLOC for s in sections]
+        )
 
     def _read_symbol_section(self, elf: Elf, kind: int) -> _core.SymbolTable | None:
         symbols = next((section for section in elf.sections if section.type == kind), None)
@@ -98,6 +112,7 @@ class Binary:
             compression.read_section(elf, symbols),
             compression.read_section(elf, elf.sections[symbols.link]),
             elf.is_64_bit,
+            elf.sections,
         )
 
     def _read_dynamic_symbols(self) -> _core.SymbolTable | None:

@@ -1,6 +1,7 @@
 """The perf map in which a process's JIT compiler names its code."""
 
 import os
+import time
 from collections.abc import Callable
 
 from stackpeek import _core
@@ -49,9 +50,12 @@ class PerfMapFile:
                 "the process wrote, as plain text."
             )
 
-    def ends_midway(self) -> bool:
-        size = os.fstat(self.file.number).st_size
-        return size > 0 and os.pread(self.file.number, 1, size - 1) != b"\n"
+    def last_line(self) -> _core.PerfMap | None:
+        """Its entry if it lacks a newline. None while it may be only half written."""
+        entries, text = _core.PerfMap(), self._unread()
+        entries.add_lines(text.removeprefix(_BYTE_ORDER_MARK) + b"\n")
+        is_fresh = time.time() - os.fstat(self.file.number).st_mtime < _CLOCK_SLACK
+        return None if text and is_fresh else entries
 
     def finish(self) -> None:
         """Read all there is, and close the file."""
@@ -63,13 +67,15 @@ class PerfMapFile:
         file, size = self.file.number, min(_SAMPLE, self._consumed)
         return os.pread(file, size, 0) + os.pread(file, size, self._consumed - size)
 
+    def _unread(self) -> bytes:
+        text = os.pread(self.file.number, _CHUNK, self._consumed)
+        return text if b"\n" in text else text.replace(b"\r", b"\n")
+
     def _catch_up(self) -> None:
         if self._read_sample() != self._sample:  # Java writes the whole file anew
             self._reset()
         # A last line without its newline is still being written, and waits.
-        while self._consumed < _LARGEST and (
-            end := (text := os.pread(self.file.number, _CHUNK, self._consumed)).rfind(b"\n") + 1
-        ):
+        while self._consumed < _LARGEST and (end := (text := self._unread()).rfind(b"\n") + 1):
             self._add(text[:end])
             self._consumed += end
         self._sample = self._read_sample()

@@ -1,0 +1,32 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import stackpeek
+import stackpeek.bcc
+
+CHECKOUT = Path(__file__).parents[1]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.M)
+        assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
+def test_python_examples_run(page):
+    (example,) = re.findall(r"```python\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL)
+    assert subprocess.check_output([sys.executable, "-c", example])
+
+
+def test_every_public_name_and_attribute_is_documented():
+    words = set(re.findall(r"\w+", "".join(page.read_text() for page in PAGES)))
+    assert words >= {*stackpeek.__all__, *stackpeek.bcc.__all__}
+    for name in stackpeek.__all__:
+        assert words >= {key for key in vars(getattr(stackpeek, name)) if not key.startswith("_")}
