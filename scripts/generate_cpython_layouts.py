@@ -1,118 +1,177 @@
 """Write src/stackpeek/cpython/tables.py from the headers of the given interpreters.
 
-python scripts/generate_cpython_layouts.py python3.11 python3.12 python3.13
+python scripts/generate_cpython_layouts.py python2.7 python3.6 ... python3.15
+
+Give one interpreter with a GIL for each version. The headers are compiled for x86-64 and for
+aarch64, and from 3.13 on also as a free-threaded build.
 """
 
-import json
+import re
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 OUTPUT = Path(__file__).parent.parent / "src/stackpeek/cpython/tables.py"
+COMPILERS = ("x86_64-linux-gnu-gcc", "aarch64-linux-gnu-gcc")
+INTERNAL_HEADERS = (
+    "pystate.h", "pycore_pystate.h", "pycore_runtime.h", "pycore_interp.h", "pycore_dict.h",
+    "pycore_frame.h", "pycore_interpframe.h", "pycore_moduleobject.h", "pycore_object.h",
+)  # fmt: skip
 
 PRELUDE = """
 #define Py_BUILD_CORE 1
 #include <Python.h>
-#include <internal/pycore_dict.h>
-#include <internal/pycore_frame.h>
-#include <internal/pycore_interp.h>
-#include <internal/pycore_moduleobject.h>
-#include <internal/pycore_object.h>
-#include <internal/pycore_runtime.h>
+#include <frameobject.h>
 #include <stddef.h>
-#include <stdio.h>
+#if PY_VERSION_HEX < 0x030B0000
+#include <longintrepr.h>
+#define FRAME PyFrameObject
+#else
+#define FRAME _PyInterpreterFrame
+#endif
+#ifdef Py_GIL_DISABLED
+#define IF_FREE(value, otherwise) value
+#else
+#define IF_FREE(value, otherwise) otherwise
+#endif
+#define NONE 999999
 #define AT(type, member) offsetof(type, member)
+#define RUNTIME(member) AT(_PyRuntimeState, member)
+#define INTERPRETER(member) AT(PyInterpreterState, member)
+#define THREAD(member) AT(PyThreadState, member)
+#define GIL(member) AT(struct _gil_runtime_state, member)
+#define GC(member) AT(struct _gc_runtime_state, member)
+#define CODE(member) AT(PyCodeObject, member)
+#define TYPE(member) AT(PyTypeObject, member)
 """
 
-# A field of `Layout` as a C expression, or as expressions by the first minor version that they
-# hold for. None means that the field does not exist there.
+# A field of `Layout` as a C expression, or as expressions by the first minor version of Python 3
+# that they hold for, with 0 for Python 2.7. None means that the field does not exist there.
+# Plain numbers describe structures that no installed header has.
 FIELDS = {
-    "runtime_interpreters": "AT(_PyRuntimeState, interpreters.head)",
-    "runtime_gil": {11: "AT(_PyRuntimeState, ceval.gil)", 12: None},
-    "interpreter_next": "AT(PyInterpreterState, next)",
-    "interpreter_threads": "AT(PyInterpreterState, threads.head)",
-    "interpreter_modules": {
-        11: "AT(PyInterpreterState, modules)",
-        12: "AT(PyInterpreterState, imports.modules)",
-    },
-    "interpreter_gil": {12: "AT(PyInterpreterState, ceval.gil)"},
-    "gil_locked": "AT(struct _gil_runtime_state, locked)",
-    "gil_holder": "AT(struct _gil_runtime_state, last_holder)",
-    "thread_next": "AT(PyThreadState, next)",
-    "thread_ident": "AT(PyThreadState, thread_id)",
-    "thread_native_id": "AT(PyThreadState, native_thread_id)",
-    "thread_frame": {11: "AT(PyThreadState, cframe)", 13: "AT(PyThreadState, current_frame)"},
+    "runtime_interpreters": {0: "0", 7: "RUNTIME(interpreters.head)"},
+    "runtime_gil": {7: "RUNTIME(ceval.gil)", 12: None},
+    "runtime_gc": {7: "RUNTIME(gc)", 9: None},
+    "interpreter_next": "INTERPRETER(next)",
+    "interpreter_threads": {0: "INTERPRETER(tstate_head)", 11: "INTERPRETER(threads.head)"},
+    "interpreter_modules": {0: "INTERPRETER(modules)", 12: "INTERPRETER(imports.modules)"},
+    "interpreter_gil": {12: "INTERPRETER(ceval.gil)"},
+    "interpreter_gc": {9: "INTERPRETER(gc)"},
+    "gil_locked": {7: "GIL(locked)"},
+    "gil_holder": {0: "0", 7: "GIL(last_holder)"},
+    "gil_condition": {7: "GIL(cond)"},
+    "gil_enabled": {13: "IF_FREE(GIL(enabled), NONE)"},
+    "gc_collecting": {7: "GC(collecting)"},
+    "gc_generations": {7: "GC(generations)", 13: "IF_FREE(NONE, GC(permanent_generation) - 72)"},
+    "gc_generation_size": {0: "0", 7: "sizeof(struct gc_generation)"},
+    "gc_header_size": {0: "sizeof(PyGC_Head)"},
+    "thread_next": "THREAD(next)",
+    "thread_interpreter": "THREAD(interp)",
+    "thread_ident": "THREAD(thread_id)",
+    "thread_native_id": {11: "THREAD(native_thread_id)"},
+    "thread_frame": {0: "THREAD(frame)", 11: None, 13: "THREAD(current_frame)"},
+    "thread_cframe": {10: "THREAD(cframe)", 13: None},
     "cframe_frame": {11: "AT(_PyCFrame, current_frame)", 13: None},
-    "cframe_previous": {11: "AT(_PyCFrame, previous)", 12: None},
-    "frame_size": "AT(_PyInterpreterFrame, localsplus)",
-    "frame_previous": "AT(_PyInterpreterFrame, previous)",
-    "frame_code": {
-        11: "AT(_PyInterpreterFrame, f_code)",
-        13: "AT(_PyInterpreterFrame, f_executable)",
-    },
+    "cframe_previous": {10: "AT(CFrame, previous)", 11: "AT(_PyCFrame, previous)", 12: None},
+    "frame_locals": {0: "AT(FRAME, f_localsplus)", 11: "AT(FRAME, localsplus)"},
+    "frame_previous": {0: "AT(FRAME, f_back)", 11: "AT(FRAME, previous)"},
+    "frame_code": {0: "AT(FRAME, f_code)", 13: "AT(FRAME, f_executable)"},
     "frame_instruction": {
-        11: "AT(_PyInterpreterFrame, prev_instr)",
-        13: "AT(_PyInterpreterFrame, instr_ptr)",
+        0: "AT(FRAME, f_lasti)",
+        11: "AT(FRAME, prev_instr)",
+        13: "AT(FRAME, instr_ptr)",
     },
-    "frame_owner": "AT(_PyInterpreterFrame, owner)",
-    "frame_is_entry": {11: "AT(_PyInterpreterFrame, is_entry)", 12: None},
-    "owner_generator": "FRAME_OWNED_BY_GENERATOR",
-    "owner_c_stack": {12: "FRAME_OWNED_BY_CSTACK"},
-    "code_file": "AT(PyCodeObject, co_filename)",
-    "code_name": "AT(PyCodeObject, co_name)",
-    "code_qualname": "AT(PyCodeObject, co_qualname)",
-    "code_first_line": "AT(PyCodeObject, co_firstlineno)",
-    "code_line_table": "AT(PyCodeObject, co_linetable)",
-    "code_first_traceable": "AT(PyCodeObject, _co_firsttraceable)",
-    "code_instructions": "AT(PyCodeObject, co_code_adaptive)",
+    "frame_owner": {11: "AT(FRAME, owner)"},
+    "frame_is_entry": {11: "AT(FRAME, is_entry)", 12: None},
+    "frame_bytecode_copy": {14: "IF_FREE(AT(FRAME, tlbc_index), NONE)"},
+    "frame_stack_depth": {11: "AT(FRAME, stacktop)", 14: None},
+    "frame_stack_pointer": {14: "AT(FRAME, stackpointer)"},
+    "frame_object_frame": {11: "AT(PyFrameObject, f_frame)"},
+    "owner_generator": {11: "FRAME_OWNED_BY_GENERATOR"},
+    "owner_shim": {12: "FRAME_OWNED_BY_CSTACK", 14: "FRAME_OWNED_BY_INTERPRETER"},
+    "generator_frame": {11: "AT(PyGenObject, gi_iframe)"},
+    "generator_state": {11: "AT(PyGenObject, gi_frame_state)"},
+    "generator_running": {11: "FRAME_EXECUTING"},
+    "resume_distance": {0: "2", 13: "0"},
+    "code_size": {0: "sizeof(PyCodeObject)", 11: "CODE(co_code_adaptive)"},
+    "code_file": "CODE(co_filename)",
+    "code_name": "CODE(co_name)",
+    "code_qualname": {11: "CODE(co_qualname)"},
+    "code_first_line": "CODE(co_firstlineno)",
+    "code_line_table": {0: "CODE(co_lnotab)", 10: "CODE(co_linetable)"},
+    "code_line_format": {0: "0", 6: "1", 10: "2", 11: "3"},
+    "code_first_traceable": {11: "CODE(_co_firsttraceable)"},
+    "code_bytecode_copies": {14: "IF_FREE(CODE(co_tlbc), NONE)"},
+    "code_flags": "CODE(co_flags)",
+    "code_arguments": "CODE(co_argcount)",
+    "code_keyword_arguments": {6: "CODE(co_kwonlyargcount)"},
+    "code_local_names": {0: "CODE(co_varnames)", 11: "CODE(co_localsplusnames)"},
+    "code_local_kinds": {11: "CODE(co_localspluskinds)"},
+    "code_cell_names": {0: "CODE(co_cellvars)", 11: None},
+    "code_free_names": {0: "CODE(co_freevars)", 11: None},
+    "object_size": "sizeof(PyObject)",
     "object_type": "AT(PyObject, ob_type)",
-    "object_length": "AT(PyVarObject, ob_size)",
-    "object_dict": "-3 * (long)sizeof(void*)",
-    "object_values_pointer": {11: "-4 * (long)sizeof(void*)", 12: None},
-    "object_inline_values": {13: "sizeof(PyObject)"},
-    "type_name": "AT(PyTypeObject, tp_name)",
-    "type_flags": "AT(PyTypeObject, tp_flags)",
-    "type_shared_keys": "AT(PyHeapTypeObject, ht_cached_keys)",
-    "module_dict": "AT(PyModuleObject, md_dict)",
+    "object_dict": {11: "-24", 13: "MANAGED_DICT_OFFSET"},
+    "object_values_pointer": {11: "-32", 12: None},
+    "flag_inline_values": {0: "0", 13: "Py_TPFLAGS_INLINE_VALUES"},
+    "flag_managed_dict": {0: "0", 11: "Py_TPFLAGS_MANAGED_DICT"},
+    "type_name": "TYPE(tp_name)",
+    "type_flags": "TYPE(tp_flags)",
+    "type_size": "TYPE(tp_basicsize)",
+    "type_base": "TYPE(tp_base)",
+    "type_dict_offset": "TYPE(tp_dictoffset)",
+    "type_shared_keys": {6: "AT(PyHeapTypeObject, ht_cached_keys)"},
     "bytes_data": "AT(PyBytesObject, ob_sval)",
-    "int_digits": {11: "AT(PyLongObject, ob_digit)", 12: "AT(PyLongObject, long_value.ob_digit)"},
-    "int_length_shift": {11: "0", 12: "_PyLong_NON_SIZE_BITS"},
-    "str_state": "AT(PyASCIIObject, state)",
-    "str_ascii_data": "sizeof(PyASCIIObject)",
-    "str_compact_data": "sizeof(PyCompactUnicodeObject)",
-    "dict_keys": "AT(PyDictObject, ma_keys)",
-    "dict_values": "AT(PyDictObject, ma_values)",
-    "keys_log_index_size": "AT(PyDictKeysObject, dk_log2_index_bytes)",
-    "keys_kind": "AT(PyDictKeysObject, dk_kind)",
-    "keys_count": "AT(PyDictKeysObject, dk_nentries)",
-    "keys_indices": "AT(PyDictKeysObject, dk_indices)",
-    "values_items": "AT(PyDictValues, values)",
+    "int_digits": {0: "AT(PyLongObject, ob_digit)", 12: "AT(PyLongObject, long_value.ob_digit)"},
+    "int_length_shift": {0: "0", 12: "_PyLong_NON_SIZE_BITS"},
+    "str_state": {6: "AT(PyASCIIObject, state)"},
+    "str_kind_shift": {0: "2", 14: "IF_FREE(8, 2)"},
+    "str_ascii_data": {0: "AT(PyBytesObject, ob_sval)", 6: "sizeof(PyASCIIObject)"},
+    "str_compact_data": {0: "AT(PyUnicodeObject, str)", 6: "sizeof(PyCompactUnicodeObject)"},
+    "tuple_items": "AT(PyTupleObject, ob_item)",
+    "list_items": "AT(PyListObject, ob_item)",
+    "set_mask": "AT(PySetObject, mask)",
+    "set_table": "AT(PySetObject, table)",
+    "set_entry_key": "AT(setentry, key)",
+    "dict_mask": {0: "AT(PyDictObject, ma_mask)", 6: None},
+    "dict_keys": {0: "AT(PyDictObject, ma_table)", 6: "AT(PyDictObject, ma_keys)"},
+    "dict_values": {6: "AT(PyDictObject, ma_values)"},
+    "keys_size": {0: "8", 11: "AT(PyDictKeysObject, dk_log2_index_bytes)"},
+    "keys_kind": {11: "AT(PyDictKeysObject, dk_kind)"},
+    "keys_count": {0: "32", 11: "AT(PyDictKeysObject, dk_nentries)"},
+    "keys_indices": {0: "40", 11: "AT(PyDictKeysObject, dk_indices)"},
+    "values_items": {0: "0", 11: "AT(PyDictValues, values)"},
 }
 
-# Where the target's own _Py_DebugOffsets holds a field, from 3.13 on.
+# Where the target's own _Py_DebugOffsets holds a field.
 PUBLISHED = {
-    "free_threaded": "free_threaded",
     "runtime_interpreters": "runtime_state.interpreters_head",
     "interpreter_next": "interpreter_state.next",
     "interpreter_threads": "interpreter_state.threads_head",
     "interpreter_modules": "interpreter_state.imports_modules",
     "interpreter_gil": "interpreter_state.ceval_gil",
+    "interpreter_gc": "interpreter_state.gc",
+    "gc_collecting": "gc.collecting",
     "thread_next": "thread_state.next",
+    "thread_interpreter": "thread_state.interp",
     "thread_ident": "thread_state.thread_id",
     "thread_native_id": "thread_state.native_thread_id",
     "thread_frame": "thread_state.current_frame",
-    "frame_size": "interpreter_frame.localsplus",
+    "frame_locals": "interpreter_frame.localsplus",
     "frame_previous": "interpreter_frame.previous",
     "frame_code": "interpreter_frame.executable",
     "frame_instruction": "interpreter_frame.instr_ptr",
     "frame_owner": "interpreter_frame.owner",
+    "code_size": "code_object.co_code_adaptive",
     "code_file": "code_object.filename",
     "code_name": "code_object.name",
     "code_qualname": "code_object.qualname",
     "code_first_line": "code_object.firstlineno",
     "code_line_table": "code_object.linetable",
-    "code_instructions": "code_object.co_code_adaptive",
+    "code_arguments": "code_object.argcount",
+    "code_local_names": "code_object.localsplusnames",
+    "code_local_kinds": "code_object.localspluskinds",
+    "tuple_items": "tuple_object.ob_item",
 }
 
 
@@ -122,45 +181,60 @@ def expression(field, minor):
     return field.get(max((first for first in field if first <= minor), default=None))
 
 
-def evaluate(expressions, include):
-    """The values of C expressions, by name."""
-    wanted = {name: text for name, text in expressions.items() if text is not None}
-    prints = "".join(f'printf("%ld\\n", (long)({text}));\n' for text in wanted.values())
-    with tempfile.TemporaryDirectory() as folder:
-        program = f"{folder}/layout"
-        subprocess.run(
-            ["cc", "-x", "c", "-", f"-I{include}", f"-I{include}/internal", "-o", program],
-            input=f"{PRELUDE}\nint main(void) {{\n{prints}}}\n",
-            text=True,
-            check=True,
-        )
-        numbers = map(int, subprocess.check_output([program]).split())
-    return dict.fromkeys(expressions) | dict(zip(wanted, numbers, strict=True))
+def evaluate(expressions, include, flags):
+    """The values of C expressions, by name. They are read from assembly, so nothing is run."""
+    headers = [name for name in INTERNAL_HEADERS if Path(include, "internal", name).exists()]
+    lines = [PRELUDE, *(f"#include <internal/{name}>" for name in headers), "void show(void) {"]
+    lines += [
+        f'__asm__("=> {name} %c0" : : "i"((long)({text})));'
+        for name, text in expressions.items()
+        if text is not None
+    ]
+    folders = [f"-I{include}{part}" for part in ("", "/internal", "/internal/mimalloc")]
+    answers = []
+    for compiler in COMPILERS:
+        command = [compiler, "-x", "c", "-", "-S", "-o", "-", *folders, *flags]
+        listing = subprocess.check_output(command, input="\n".join([*lines, "}"]), text=True)
+        answers.append({name: int(n) for name, n in re.findall(r"=> (\w+) #?(-?\d+)", listing)})
+    if answers[0] != answers[1]:
+        sys.exit(f"{include} differs by processor: {answers[0].items() ^ answers[1].items()}")
+    return dict.fromkeys(expressions) | {k: v for k, v in answers[0].items() if v != 999999}
 
 
 def measure(python):
-    """An interpreter's minor version, its layout, and where it publishes its own offsets."""
-    query = "import json, sys, sysconfig as c; print(json.dumps([sys.version_info[1], c.get_path('include')]))"  # noqa: E501
-    minor, include = json.loads(subprocess.check_output([python, "-c", query]))
-    layout = evaluate({name: expression(field, minor) for name, field in FIELDS.items()}, include)
+    """For each build of an interpreter's version: its name, its layout, and what it publishes."""
+    query = "import sys, sysconfig; print('%d %d ' % sys.version_info[:2] + sysconfig.get_path('include'))"  # noqa: E501
+    answer = subprocess.check_output([python, "-c", query], text=True)
+    major, minor, include = answer.strip().split(" ", 2)
+    since = int(minor) if major == "3" else 0
+    fields = {name: expression(field, since) for name, field in FIELDS.items()}
     places = {name: f"AT(_Py_DebugOffsets, {member})" for name, member in PUBLISHED.items()}
-    return minor, layout, evaluate(places, include) if minor >= 13 else None
+    builds = {"": []} | ({"t": ["-DPy_GIL_DISABLED=1"]} if since >= 13 else {})
+    for suffix, flags in builds.items():
+        published = evaluate(places, include, flags) if since >= 13 else dict.fromkeys(places)
+        yield since, f"{major}.{minor}{suffix}", evaluate(fields, include, flags), published
+
+
+def table(columns):
+    rows = (
+        f'    "{name}": {" " * (22 - len(name))}({"".join(f"{c[name]!s:>4}, " for c in columns)[:-2]}),\n'  # noqa: E501
+        for name in columns[0]
+    )
+    return "{\n" + "".join(rows) + "}\n"
 
 
 def main(pythons):
-    layouts, published = [], []
-    for minor, layout, places in sorted(map(measure, pythons), key=lambda found: found[0]):
-        fields = "".join(f"        {name}={value},\n" for name, value in layout.items())
-        layouts.append(f"    (3, {minor}): Layout(\n{fields}    ),\n")
-        if places:
-            fields = "".join(f'        "{name}": {value},\n' for name, value in places.items())
-            published.append(f"    (3, {minor}): {{\n{fields}    }},\n")
+    _, names, layouts, published = zip(
+        *sorted(build for python in pythons for build in measure(python)), strict=True
+    )
     OUTPUT.write_text(
-        '"""Written by scripts/generate_cpython_layouts.py from CPython\'s headers."""\n\n'
-        "from stackpeek.cpython.layout import Layout\n\n"
-        f"LAYOUTS = {{\n{''.join(layouts)}}}\n\n"
+        '"""Written by scripts/generate_cpython_layouts.py from the headers of CPython."""\n\n'
+        "# ruff: noqa: E501\n# fmt: off\n\n"
+        "# The columns of both tables.\n"
+        f"BUILDS = {names}\n\n".replace("'", '"')
+        + f"FIELDS: dict[str, tuple[int | None, ...]] = {table(layouts)}\n"
         "# Where the target's _Py_DebugOffsets holds its own value of a field.\n"
-        f"PUBLISHED = {{\n{''.join(published)}}}\n"
+        f"PUBLISHED: dict[str, tuple[int | None, ...]] = {table(published)}"
     )
 
 

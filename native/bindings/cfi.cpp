@@ -23,8 +23,9 @@ struct HeldFrameTable {
 };
 
 struct HeldUnwinder {
-    HeldUnwinder(uint8_t stack_pointer, uint8_t frame_pointer)
-        : unwinder(stack_pointer, frame_pointer) {}
+    HeldUnwinder(uint8_t stack_pointer, uint8_t frame_pointer, bool has_record_on_top,
+                 uint64_t address_mask)
+        : unwinder({stack_pointer, frame_pointer, has_record_on_top, address_mask}) {}
 
     nb::list tables;
     cfi::Unwinder unwinder;
@@ -72,7 +73,7 @@ void bind_cfi(nb::module_& module) {
         .def(nb::init<nb::handle, uint64_t, nb::handle, uint64_t, bool, uint8_t>())
         .def("function_at", function_at);
     nb::class_<HeldUnwinder>(module, "Unwinder")
-        .def(nb::init<uint8_t, uint8_t>())
+        .def(nb::init<uint8_t, uint8_t, bool, uint64_t>())
         .def("add_code", add_code)
         .def("unwind", unwind);
 }

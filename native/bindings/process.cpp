@@ -29,7 +29,7 @@ process::Plan to_plan(nb::handle tuple) {
     for (const nb::handle chain : nb::object(tuple[0])) {
         plan.chains.push_back({nb::cast<uint64_t>(chain[0]), nb::cast<Words>(chain[1]),
                                nb::cast<uint64_t>(chain[2]), nb::cast<uint64_t>(chain[3]),
-                               to_pointers(chain[4])});
+                               nb::cast<uint64_t>(chain[4]), to_pointers(chain[5])});
     }
     return plan;
 }
@@ -48,6 +48,21 @@ nb::tuple to_tuple(const process::Copy& copy) {
         chains.append(nb::make_tuple(to_list(chain.records), chain.complete));
     }
     return nb::make_tuple(to_list(copy.stacks), chains, to_list(copy.snapshot));
+}
+
+process::Memory to_memory(const nb::object& source) {
+    if (nb::isinstance<int>(source)) {
+        return process::memory_behind(nb::cast<int>(source));
+    }
+    return [source](uint64_t address, uint64_t size) {
+        const nb::gil_scoped_acquire acquire;
+        const auto bytes = nb::cast<nb::bytes>(source(address, size));
+        return std::string(bytes.c_str(), bytes.size());
+    };
+}
+
+void make_copier(process::Copier* self, const nb::object& memory, const Words& mapping_ends) {
+    new (self) process::Copier(to_memory(memory), mapping_ends);
 }
 
 nb::tuple copy(const process::Copier& self, uint64_t stack_pointer, nb::handle tuple) {
@@ -85,7 +100,7 @@ void bind_process(nb::module_& module) {
     });
     module.attr("BLOCK_SIZE") = process::kBlockSize;
     nb::class_<process::Copier>(module, "Copier")
-        .def(nb::init<int, Words>())
+        .def("__init__", make_copier)
         .def("copy", copy)
         .def("stop_and_copy", stop_and_copy);
 }

@@ -11,6 +11,7 @@ enum Instruction : uint8_t {
     kUndefined, kSameValue, kRegister, kRememberState, kRestoreState, kDefCfa, kDefCfaRegister,
     kDefCfaOffset, kDefCfaExpression, kExpression, kOffsetExtendedSf, kDefCfaSf, kDefCfaOffsetSf,
     kValOffset, kValOffsetSf, kValExpression,
+    kNegateRaStateWithPc = 0x2c, kNegateRaState = 0x2d,
     kGnuArgsSize = 0x2e, kGnuNegativeOffsetExtended = 0x2f,
     kAdvanceLoc = 0x40, kOffset = 0x80, kRestore = 0xc0, // with an operand in the low six bits
 };
@@ -60,6 +61,8 @@ class Interpreter {
         Rule& cfa = row_.cfa;
         switch (instruction) {
         case kNop:
+        case kNegateRaState: // the unwinder strips every return address, signed or not
+        case kNegateRaStateWithPc:
             return true;
         case kGnuArgsSize:
             code.uleb();

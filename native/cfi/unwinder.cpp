@@ -54,16 +54,30 @@ const std::optional<Rules>& Unwinder::find_rules(Code& code, uint64_t address) {
     return code.rules.emplace(address, std::move(rules)).first->second;
 }
 
+// Without a stack pointer, the frame pointer still shows where the function saved its old value.
+Word Unwinder::frame_address(const Rules& rules, uint64_t bias, const StackMemory& memory,
+                             const Registers& registers) const {
+    const Word base = registers.get(convention_.frame_pointer);
+    if (base && !registers.get(convention_.stack_pointer)) {
+        for (const auto& [number, rule] : rules.changed) {
+            if (number == convention_.frame_pointer && rule.kind == Rule::Kind::at_offset) {
+                return Word::of(base.value - rule.offset);
+            }
+        }
+    }
+    return apply(rules.cfa, std::nullopt, registers, memory, bias);
+}
+
 // Turns `registers` into the caller's, and returns the return address.
 Word Unwinder::step(const Rules& rules, uint64_t bias, const StackMemory& memory,
                     Registers& registers, Frame& frame) const {
-    const Word cfa = apply(rules.cfa, std::nullopt, registers, memory, bias);
+    const Word cfa = frame_address(rules, bias, memory, registers);
     if (!cfa) {
         return cfa;
     }
     frame.cfa = cfa.value;
     Registers caller = registers;
-    caller.set(stack_pointer_, cfa);
+    caller.set(convention_.stack_pointer, cfa);
     for (const auto& [number, rule] : rules.changed) {
         caller.set(number, apply(rule, cfa.value, registers, memory, bias));
     }
@@ -74,7 +88,7 @@ Word Unwinder::step(const Rules& rules, uint64_t bias, const StackMemory& memory
 // Empty if the register cannot be a frame pointer.
 std::optional<Word> Unwinder::step_by_frame_pointer(const StackMemory& memory, Registers& registers,
                                                     Frame& frame) const {
-    const Word base = registers.get(frame_pointer_);
+    const Word base = registers.get(convention_.frame_pointer);
     if (!base) {
         return base;
     }
@@ -83,8 +97,10 @@ std::optional<Word> Unwinder::step_by_frame_pointer(const StackMemory& memory, R
     }
     frame.cfa = base.value + 16;
     registers = Registers(); // nothing says where the function saved the others
-    registers.set(stack_pointer_, Word::of(frame.cfa));
-    registers.set(frame_pointer_, memory.read(base.value));
+    if (convention_.has_record_on_top) {
+        registers.set(convention_.stack_pointer, Word::of(frame.cfa));
+    }
+    registers.set(convention_.frame_pointer, memory.read(base.value));
     return memory.read(base.value + 8);
 }
 
@@ -96,7 +112,9 @@ End Unwinder::walk_frames(Frame frame, Registers& registers, const StackMemory& 
         if (code == nullptr) {
             return End::unknown_code;
         }
-        frame.sp = registers.get(stack_pointer_).value;
+        if (const Word position = registers.get(convention_.stack_pointer)) {
+            frame.sp = position.value;
+        }
         Frame& current = walk.frames.emplace_back(frame);
         const std::optional<Rules>& rules = find_rules(*code, walk.address);
         if (rules && rules->is_outermost) {
@@ -123,7 +141,7 @@ End Unwinder::walk_frames(Frame frame, Registers& registers, const StackMemory& 
         if (next->value == current.pc && current.cfa == current.sp) {
             return End::corrupt;
         }
-        frame = {next->value, 0, 0, !current.is_signal_frame};
+        frame = {next->value & convention_.address_mask, current.cfa, 0, !current.is_signal_frame};
     }
     return End::too_deep;
 }

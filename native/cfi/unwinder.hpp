@@ -34,10 +34,18 @@ struct Walk {
     uint64_t address = 0; // of the unknown code or the lacking memory
 };
 
+struct Convention {
+    uint8_t stack_pointer;
+    uint8_t frame_pointer;
+    // Whether the saved frame pointer and the return address always lie at the top of their frame.
+    bool has_record_on_top;
+    // Pointer authentication puts a signature into the other bits of a return address.
+    uint64_t address_mask;
+};
+
 class Unwinder {
   public:
-    Unwinder(uint8_t stack_pointer, uint8_t frame_pointer)
-        : stack_pointer_(stack_pointer), frame_pointer_(frame_pointer) {}
+    explicit Unwinder(Convention convention) : convention_(convention) {}
 
     // Declares executable memory. The tables must outlive the unwinder.
     void add_code(Range range, uint64_t bias, std::vector<FrameTable*> tables);
@@ -54,6 +62,8 @@ class Unwinder {
 
     Code* find_code(uint64_t address);
     static const std::optional<Rules>& find_rules(Code& code, uint64_t address);
+    [[nodiscard]] Word frame_address(const Rules& rules, uint64_t bias, const StackMemory& memory,
+                                     const Registers& registers) const;
     Word step(const Rules& rules, uint64_t bias, const StackMemory& memory, Registers& registers,
               Frame& frame) const;
     std::optional<Word> step_by_frame_pointer(const StackMemory& memory, Registers& registers,
@@ -61,8 +71,7 @@ class Unwinder {
     End walk_frames(Frame frame, Registers& registers, const StackMemory& memory,
                     size_t most_frames, Walk& walk);
 
-    uint8_t stack_pointer_;
-    uint8_t frame_pointer_;
+    Convention convention_;
     std::mutex mutex_;
     std::map<uint64_t, Code> code_by_end_;
 };

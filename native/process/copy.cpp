@@ -14,18 +14,10 @@ namespace {
 // Leaf functions keep data below the stack pointer, and epilogues leave saved registers there.
 constexpr uint64_t kRedZone = 128;
 
-// Returns fewer bytes where the memory ends.
-std::string read_memory(int memory, uint64_t address, uint64_t size) {
-    std::string bytes(size, '\0');
-    const ssize_t count = pread(memory, bytes.data(), size, static_cast<off_t>(address));
-    bytes.resize(std::max<ssize_t>(count, 0));
-    return bytes;
-}
-
 // An interpreter's frames lie side by side, so one read of a block serves dozens.
 class BlockCache {
   public:
-    explicit BlockCache(int memory) : memory_(memory) {}
+    explicit BlockCache(const Memory& memory) : memory_(memory) {}
 
     std::string read(uint64_t address, uint64_t size) {
         std::string bytes;
@@ -34,7 +26,7 @@ class BlockCache {
             const uint64_t offset = here % kBlockSize;
             const auto [block, added] = blocks_.try_emplace(here - offset);
             if (added) {
-                block->second = read_memory(memory_, block->first, kBlockSize);
+                block->second = memory_(block->first, kBlockSize);
             }
             if (block->second.size() != kBlockSize) {
                 break;
@@ -67,7 +59,7 @@ class BlockCache {
     }
 
   private:
-    int memory_;
+    const Memory& memory_;
     std::unordered_set<uint64_t> kept_;
     std::unordered_map<uint64_t, std::string> blocks_;
 };
@@ -84,8 +76,8 @@ Records follow(const Chain& chain, uint64_t limit, BlockCache& memory) {
     }
     std::unordered_set<uint64_t> seen;
     while (address != 0) {
-        std::string record = memory.read(address, chain.record_size);
-        if (record.size() != chain.record_size || seen.size() == limit ||
+        std::string record = memory.read(address, chain.record_size + chain.tail_size);
+        if (record.size() < chain.record_size || seen.size() == limit ||
             !seen.insert(address).second) {
             return list;
         }
@@ -100,13 +92,22 @@ Records follow(const Chain& chain, uint64_t limit, BlockCache& memory) {
 
 } // namespace
 
+Memory memory_behind(int descriptor) {
+    return [descriptor](uint64_t address, uint64_t size) {
+        std::string bytes(size, '\0');
+        const ssize_t count = pread(descriptor, bytes.data(), size, static_cast<off_t>(address));
+        bytes.resize(std::max<ssize_t>(count, 0));
+        return bytes;
+    };
+}
+
 Piece Copier::copy_stack(uint64_t stack_pointer, uint64_t limit) const {
     const auto end = std::upper_bound(mapping_ends_.begin(), mapping_ends_.end(), stack_pointer);
     const uint64_t size = end == mapping_ends_.end() ? 0 : std::min(limit, *end - stack_pointer);
     const uint64_t start = stack_pointer - kRedZone;
-    std::string bytes = read_memory(memory_, start, size + kRedZone);
+    std::string bytes = memory_(start, size + kRedZone);
     if (bytes.empty()) { // the red zone may reach below the mapping
-        return {stack_pointer, read_memory(memory_, stack_pointer, size)};
+        return {stack_pointer, memory_(stack_pointer, size)};
     }
     return {start, std::move(bytes)};
 }

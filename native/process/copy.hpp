@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,7 @@ struct Chain {
     std::vector<uint64_t> hops; // from `origin`, add each offset and follow the pointer there
     uint64_t next;              // the offset of the link in a record
     uint64_t record_size;
+    uint64_t tail_size; // what follows a record is copied with it, as far as the memory reaches
     std::vector<Pointer> pointers;
 };
 
@@ -49,11 +51,17 @@ struct Copy {
 
 constexpr uint64_t kBlockSize = 1024;
 
+// From an address and a size to the bytes there. Gives fewer where the memory ends.
+using Memory = std::function<std::string(uint64_t, uint64_t)>;
+
+// `descriptor` is that of /proc/PID/mem.
+Memory memory_behind(int descriptor);
+
 class Copier {
   public:
-    // `memory` is the descriptor of /proc/PID/mem. `mapping_ends` is sorted.
-    Copier(int memory, std::vector<uint64_t> mapping_ends)
-        : memory_(memory), mapping_ends_(std::move(mapping_ends)) {}
+    // `mapping_ends` is sorted.
+    Copier(Memory memory, std::vector<uint64_t> mapping_ends)
+        : memory_(std::move(memory)), mapping_ends_(std::move(mapping_ends)) {}
 
     // With a stack pointer of zero, copies the chains alone.
     [[nodiscard]] Copy copy(uint64_t stack_pointer, const Plan& plan) const;
@@ -61,7 +69,7 @@ class Copier {
   private:
     [[nodiscard]] Piece copy_stack(uint64_t stack_pointer, uint64_t limit) const;
 
-    int memory_;
+    Memory memory_;
     std::vector<uint64_t> mapping_ends_;
 };
 

@@ -12,9 +12,11 @@ from stackpeek.errors import (
     PermissionDeniedError,
     StackpeekError,
     StackpeekWarning,
+    TimedOutError,
     UnsupportedError,
 )
 from stackpeek.model import (
+    Crash,
     Definition,
     Failure,
     Frame,
@@ -22,14 +24,17 @@ from stackpeek.model import (
     Miss,
     Module,
     Process,
+    Progress,
     Report,
     Symbol,
+    Task,
     Thread,
+    Variable,
     Wait,
 )
 
 if TYPE_CHECKING:
-    from stackpeek.api.dumps import dump
+    from stackpeek.api.dumps import dump, dump_core
     from stackpeek.api.pids import host_pid, namespace_pid
     from stackpeek.api.source import Source
     from stackpeek.api.symbolizer import Symbolizer, Watch
@@ -39,6 +44,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BadAddressError",
     "BadFileError",
+    "Crash",
     "Definition",
     "Failure",
     "Frame",
@@ -48,17 +54,22 @@ __all__ = [
     "NoSuchProcessError",
     "PermissionDeniedError",
     "Process",
+    "Progress",
     "Report",
     "Source",
     "StackpeekError",
     "StackpeekWarning",
     "Symbol",
     "Symbolizer",
+    "Task",
     "Thread",
+    "TimedOutError",
     "UnsupportedError",
+    "Variable",
     "Wait",
     "Watch",
     "dump",
+    "dump_core",
     "host_pid",
     "namespace_pid",
 ]
@@ -66,6 +77,7 @@ __all__ = [
 # Start-up is part of every command, so each loads only the layers that it uses.
 _LAZY = {
     "dump": "dumps",
+    "dump_core": "dumps",
     "host_pid": "pids",
     "namespace_pid": "pids",
     "Source": "source",

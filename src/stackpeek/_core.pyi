@@ -3,7 +3,7 @@
 Objects keep the buffers that they are given alive. All may be shared between threads.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
 from typing_extensions import Buffer
@@ -17,7 +17,7 @@ _End: TypeAlias = Literal[
 ]
 _Piece: TypeAlias = tuple[int, bytes]
 _Pointer: TypeAlias = tuple[int, int, Sequence[_Pointer]]
-_Chain: TypeAlias = tuple[int, Sequence[int], int, int, Sequence[_Pointer]]
+_Chain: TypeAlias = tuple[int, Sequence[int], int, int, int, Sequence[_Pointer]]
 _Plan: TypeAlias = tuple[Sequence[_Chain], Sequence[int], int, int, Sequence[tuple[int, int]]]
 _Copy: TypeAlias = tuple[list[_Piece], list[tuple[list[_Piece], bool]], list[_Piece]]
 
@@ -116,7 +116,13 @@ class FrameTable:
 class Unwinder:
     """Walks copies of stacks in one address space. Registers go by their DWARF numbers."""
 
-    def __init__(self, stack_pointer: int, frame_pointer: int, /) -> None: ...
+    def __init__(
+        self, stack_pointer: int, frame_pointer: int, has_record_on_top: bool, address_mask: int, /
+    ) -> None:
+        """`has_record_on_top` says that a frame ends two words above its frame pointer.
+
+        `address_mask` takes the signature off a return address.
+        """
     def add_code(self, start: int, end: int, bias: int, tables: list[FrameTable], /) -> None:
         """Declare executable memory. Where no table describes it, frame pointers are followed."""
     def unwind(
@@ -131,21 +137,23 @@ class Unwinder:
         """
 
 class Copier:
-    """Copies threads out of a live process.
+    """Copies threads out of a process.
 
     A plan is (chains, further addresses to copy stack from, most bytes of each stack, most
     records of each chain, further spans of memory as (address, size)). A chain describes a linked
     list as (origin, offsets of the pointers that lead from there to its head, offset of a record's
-    link, size of a record, pointers). A pointer is (its offset in a record, how much of its target
-    to copy, the pointers in that).
+    link, size of a record, how much more to take with it if there is more, pointers). A pointer is
+    (its offset in a record, how much of its target to copy, the pointers in that).
 
     A copy is (stacks, chains, snapshot). Each stack and record is (address, bytes), and each chain
     is (records, whether it ended properly). The snapshot has the aligned blocks of BLOCK_SIZE that
     hold the records, the pointers' targets and the spans.
     """
 
-    def __init__(self, memory: int, mapping_ends: Sequence[int], /) -> None:
-        """`memory` is a descriptor of /proc/PID/mem, and must stay open."""
+    def __init__(
+        self, memory: int | Callable[[int, int], bytes], mapping_ends: Sequence[int], /
+    ) -> None:
+        """`memory` is a descriptor of /proc/PID/mem, which must stay open, or a way to read."""
     def copy(self, stack_pointer: int, plan: _Plan, /) -> _Copy:
         """Copy without stopping anything. With a stack pointer of 0, copy only the chains."""
     def stop_and_copy(

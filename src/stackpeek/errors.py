@@ -25,5 +25,9 @@ class UnsupportedError(StackpeekError):
     """The target is of a kind that stackpeek cannot read."""
 
 
+class TimedOutError(StackpeekError):
+    """The time was up before there was any answer."""
+
+
 class StackpeekWarning(UserWarning):
     """The answer is poorer than it could be, as when a debug file does not match."""

@@ -94,6 +94,15 @@ class Module(NamedTuple):
     """What would give more names or lines."""
 
 
+class Variable(NamedTuple):
+    """A local variable of a Python frame."""
+
+    name: str
+    value: str
+    """Like its repr, but bounded. Of an object that is not built in, only the type."""
+    is_argument: bool
+
+
 class Frame(NamedTuple):
     """One call on a stack."""
 
@@ -104,6 +113,8 @@ class Frame(NamedTuple):
 
     qualname: str | None = None
     source: str | None = None
+    locals: tuple[Variable, ...] | None = None
+    """None unless they were asked for."""
 
     address: int | None = None
     module: str | None = None
@@ -116,9 +127,22 @@ class Frame(NamedTuple):
 
 
 class Wait(NamedTuple):
-    """What a sleeping thread waits for."""
+    """What a thread waits for."""
 
-    syscall: str
+    syscall: str | None
+    detail: str | None = None
+    owner_tid: int | None = None
+    """The thread that holds the lock, or that is being joined."""
+
+
+class Progress(NamedTuple):
+    """What a thread did between the first and the last of several looks."""
+
+    activity: Literal["moving", "spinning", "waiting"]
+    call: str | None
+    """The innermost function that it stayed in, unless it is moving."""
+    seconds: float
+    cpu_seconds: float
 
 
 class Thread(NamedTuple):
@@ -138,6 +162,29 @@ class Thread(NamedTuple):
     """Whether the thread was stopped for a moment in order to read it."""
     notes: tuple[str, ...]
     """What had to be inferred."""
+    waits_for_gil: bool = False
+    collects_garbage: bool | None = None
+    progress: Progress | None = None
+
+
+class Task(NamedTuple):
+    """A suspended asyncio task or greenlet, outermost frame first."""
+
+    kind: Literal["asyncio", "greenlet"]
+    name: str
+    frames: tuple[Frame, ...]
+    awaits: tuple[str, ...] = ()
+    """The names of the tasks that it waits for."""
+
+
+class Crash(NamedTuple):
+    """The signal that made a core."""
+
+    signal: str
+    tid: int
+    detail: str | None
+    address: int | None
+    """The address that could not be used."""
 
 
 class Process(NamedTuple):
@@ -145,14 +192,20 @@ class Process(NamedTuple):
 
     pid: int
     ns_pid: int
-    host: str
+    host: str | None
     time: str
     command: tuple[str, ...]
     python: str | None
     threads: tuple[Thread, ...]
     warnings: tuple[str, ...]
     modules: tuple[Module, ...] = ()
-    """Those on the stacks."""
+    """Those on the stacks, and of a core also all that are missing."""
+    deadlocks: tuple[tuple[int, ...], ...] = ()
+    """Each is the ids of threads of which one waits for the next, and the last for the first."""
+    tasks: tuple[Task, ...] | None = None
+    """None unless they were asked for."""
+    core: str | None = None
+    crash: Crash | None = None
 
 
 class Failure(NamedTuple):

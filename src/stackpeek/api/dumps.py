@@ -1,25 +1,47 @@
 """Stack dumps, for programs."""
 
+import os
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from stackpeek.api.options import PathName, checked_pid, make_context
-from stackpeek.errors import StackpeekError
+from stackpeek.api.options import (
+    PathName,
+    checked_folders,
+    checked_pid,
+    make_context,
+    with_libraries,
+)
+from stackpeek.errors import BadFileError, StackpeekError
+from stackpeek.linux import deadline
 from stackpeek.linux.namespaces import PROCFS
-from stackpeek.model import Failure, Report
+from stackpeek.linux.root import Root
+from stackpeek.model import Failure, Process, Report
 from stackpeek.objects.cache import BinaryCache
-from stackpeek.stacks.dump import dump_process
-from stackpeek.stacks.reader import Stops
+from stackpeek.stacks.request import Request, Stops
+
+if TYPE_CHECKING:
+    from stackpeek.stacks.series import Runner
+
+DEFAULT_TIMEOUT = 30.0
 
 
 def dump(
     pid: int,
     *pids: int,
     native: bool = True,
+    locals: bool = False,
+    tasks: bool = False,
     stop: Stops = "needed",
+    repeat: int = 1,
+    interval: float = 1.0,
+    timeout: float = DEFAULT_TIMEOUT,
+    library_dirs: Iterable[PathName] = (),
+    library_roots: Iterable[PathName] = (),
     debug_dirs: Iterable[PathName] = (),
     debug_info: bool = True,
     download: bool = True,
     procfs: PathName = PROCFS,
+    _run: "Runner" = deadline.in_threads,
 ) -> Report:
     """Every thread's stack in one or more processes.
 
@@ -27,15 +49,60 @@ def dump(
     (together, for one consistent picture) or "never". For a single process a failure is raised;
     for several it goes into the report's `errors`.
     """
+    from stackpeek.stacks.series import Schedule, dump_all
+
     if stop not in ("needed", "all", "never"):
         raise ValueError(f'stop must be "needed", "all" or "never", not {stop!r}')
+    if not (repeat >= 1 and 0 <= interval < 1e6 and timeout > 0):
+        raise ValueError("repeat must be at least 1, interval at least 0, and timeout more than 0")
     context = make_context(BinaryCache(), debug_dirs, debug_info, download, procfs)
-    processes, failures = [], []
-    for target in dict.fromkeys(map(checked_pid, (pid, *pids))):
-        try:
-            processes.append(dump_process(target, context, stop, native))
-        except StackpeekError as error:
-            if not pids:
-                raise
-            failures.append(Failure(str(target), str(error)))
-    return Report(tuple(processes), tuple(failures))
+    results = dump_all(
+        list(dict.fromkeys(map(checked_pid, (pid, *pids)))),
+        with_libraries(context, library_dirs, library_roots),
+        Request(native, locals, tasks, stop, repeat > 1),
+        Schedule(repeat, interval, timeout),
+        _run,
+    )
+    errors = {p: result for p, result in results.items() if isinstance(result, StackpeekError)}
+    if errors and not pids:
+        raise errors.popitem()[1]
+    return Report(
+        tuple(result for result in results.values() if isinstance(result, Process)),
+        tuple(Failure(str(target), str(error)) for target, error in errors.items()),
+    )
+
+
+def dump_core(
+    core: PathName,
+    executable: PathName | None = None,
+    *,
+    root: PathName | None = None,
+    native: bool = True,
+    locals: bool = False,
+    tasks: bool = False,
+    library_dirs: Iterable[PathName] = (),
+    library_roots: Iterable[PathName] = (),
+    debug_dirs: Iterable[PathName] = (),
+    debug_info: bool = True,
+    download: bool = True,
+) -> Report:
+    """Every thread's stack in a core file. `root` is the file tree that the process saw."""
+    from stackpeek.stacks.core import dump_core
+
+    context = make_context(BinaryCache(), debug_dirs, debug_info, download, PROCFS)
+    process = dump_core(
+        os.fsdecode(core),
+        None if executable is None else os.path.abspath(os.fsdecode(executable)),
+        None if root is None else _open_root(root),
+        with_libraries(context, library_dirs, library_roots),
+        Request(native, locals, tasks),
+    )
+    return Report((process,))
+
+
+def _open_root(given: PathName) -> Root:
+    (folder,) = checked_folders([given], "the container's files")
+    try:
+        return Root(folder)
+    except OSError as error:
+        raise BadFileError(f"cannot open {folder}: {error.strerror}. Try with sudo.") from None

@@ -28,12 +28,7 @@ def make_context(
     procfs: PathName,
     on_warning: Callable[[str], None] | None = None,
 ) -> Context:
-    if isinstance(debug_dirs, str | bytes | os.PathLike):
-        debug_dirs = [debug_dirs]
-    folders = tuple(os.path.abspath(os.fsdecode(folder)) for folder in debug_dirs)
-    for folder in folders:
-        if not os.path.isdir(folder):
-            raise BadFileError(f"{folder} is not a folder. Name one that holds debug files.")
+    folders = checked_folders(debug_dirs, "debug files")
     debuginfod = None
     if debug_info and os.environ.get("DEBUGINFOD_URLS", "").strip():
         from stackpeek.objects.debug.debuginfod import Debuginfod
@@ -48,6 +43,26 @@ def make_context(
         checked_procfs(procfs),
         debug_info,
     )
+
+
+def checked_folders(given: Iterable[PathName] | PathName, content: str) -> tuple[str, ...]:
+    paths = [given] if isinstance(given, str | bytes | os.PathLike) else given
+    folders = tuple(os.path.abspath(os.fsdecode(folder)) for folder in paths)
+    for folder in folders:
+        if not os.path.isdir(folder):
+            raise BadFileError(f"{folder} is not a folder. Name one that holds {content}.")
+    return folders
+
+
+def with_libraries(
+    context: Context, folders: Iterable[PathName], trees: Iterable[PathName]
+) -> Context:
+    places = [checked_folders(given, "the libraries") for given in (folders, trees)]
+    if not any(places):
+        return context
+    from stackpeek.objects.debug.libraries import Libraries
+
+    return context._replace(libraries=Libraries(*places))
 
 
 def checked_procfs(procfs: PathName) -> str:

@@ -1,6 +1,7 @@
 """The options that several commands take."""
 
 import argparse
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import stackpeek
@@ -24,6 +25,19 @@ def pid(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 11 and int(text) > 0):
         raise argparse.ArgumentTypeError(f"'{text}' is not a PID. Give a number, as `ps` shows it")
     return int(text)
+
+
+def count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 6 and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1 to 99999")
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (number := float(text.removesuffix("s"))) < 1e6:
+            return number
+    raise argparse.ArgumentTypeError(f"'{text}' is not a time. Give seconds, such as 5 or 0.5")
 
 
 def add_namespace_options(parser: argparse.ArgumentParser) -> None:
@@ -77,14 +91,20 @@ def resolve_pid(given: int | None, options: argparse.Namespace) -> int | None:
     return stackpeek.host_pid(options.ns_pid, within=given, procfs=options.procfs)
 
 
-def add_debug_options(parser: argparse.ArgumentParser) -> None:
+def add_folders(parser: argparse.ArgumentParser, flag: str, what: str) -> None:
     parser.add_argument(
-        "--debug-dirs",
+        flag,
         action="extend",
         type=lambda text: [folder for folder in text.split(":") if folder],
         default=[],
         metavar="DIR[:DIR]",
-        help="folders on the host with debug files, or copies of the libraries",
+        help=what,
+    )
+
+
+def add_debug_options(parser: argparse.ArgumentParser) -> None:
+    add_folders(
+        parser, "--debug-dirs", "folders on the host with debug files, or copies of the libraries"
     )
     parser.add_argument(
         "--no-debug-syms",

@@ -12,7 +12,8 @@ from stackpeek.cli import console
 from stackpeek.cli.arguments import Parser
 
 _COMMANDS = {
-    "dump": "every thread's stack now, with Python and native frames in one",
+    "dump": "every thread's stack now, with Python, native and kernel frames in one",
+    "core": "the same from a core file",
     "symbolize": "addresses to function, file, line and inlined calls",
     "normalize": "runtime addresses to build ID and file offset, to be named later",
     "inspect": "a file's build ID, the addresses of names, or all symbols",

@@ -1,17 +1,18 @@
-"""Finding the interpreter in a process."""
+"""Finding the interpreter in a process, by what its modules hold and not by their names."""
 
 import posixpath
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from stackpeek import _core
+from stackpeek.cpython.layout import layout_of, with_published
 from stackpeek.cpython.objects import ObjectReader, word
 from stackpeek.cpython.runtime import Runtime
-from stackpeek.cpython.tables import LAYOUTS, PUBLISHED
+from stackpeek.cpython.tables import BUILDS
 from stackpeek.linux.maps import Mapping
-from stackpeek.linux.memory import Memory
+from stackpeek.linux.memory import Memory, read_number
 from stackpeek.objects.object_file import ObjectFile
-from stackpeek.objects.spaces.live import LiveSpace
+from stackpeek.objects.spaces.space import AddressSpace
 
 _DEBUG_OFFSETS_COOKIE = b"xdebugpy"
 _RELEASE_LEVELS = {0xA: "a", 0xB: "b", 0xC: "rc"}
@@ -25,10 +26,26 @@ class Python(NamedTuple):
     obstacle: str | None = None
 
 
-def find_python(space: LiveSpace, memory: Memory) -> Python | None:
+class _Load(NamedTuple):
+    file: ObjectFile
+    bias: int
+
+    def address_of(self, name: bytes) -> int | None:
+        binary = self.file.binary
+        try:
+            for table in filter(None, (binary.exported_symbols, binary.full_symbols)):
+                for _, start, _, _ in table.named(name):
+                    return self.bias + start
+        except _core.CorruptError:
+            pass
+        return None
+
+
+def find_python(space: AddressSpace, memory: Memory, program: Mapping | None) -> Python | None:
+    """`program` is a mapping of the executable."""
     found = None
-    for file, bias in _candidates(space):
-        python = _inspect(file, bias, memory)
+    for load in _candidates(space, program):
+        python = _inspect(load, memory)
         # A process may load a second libpython and never start it.
         if python and python.runtime and python.runtime.interpreters():
             return python
@@ -36,68 +53,74 @@ def find_python(space: LiveSpace, memory: Memory) -> Python | None:
     return found
 
 
-def _candidates(space: LiveSpace) -> Iterator[tuple[ObjectFile, int]]:
+def _candidates(space: AddressSpace, program: Mapping | None) -> Iterator[_Load]:
     """Any module may hold the interpreter. Trying the likely ones first spares opening the rest."""
 
-    def is_unlikely(mapping: Mapping) -> bool:
-        name = posixpath.basename(mapping.name)
-        return not (space.view.is_executable(mapping) or name.startswith(("python", "libpython")))
+    def is_program(mapping: Mapping) -> bool:
+        return program is not None and mapping.file_key == program.file_key
 
-    code = sorted((mapping for mapping in space.mappings if mapping.executable), key=is_unlikely)
-    seen = set()
-    for load in map(space.load_of, code):
-        if load and load not in seen:
-            seen.add(load)
+    def is_unlikely(mapping: Mapping) -> bool:
+        return not (is_program(mapping) or "python" in posixpath.basename(mapping.name)[:9])
+
+    loads: dict[_Load, bool] = {}
+    for mapping in sorted((m for m in space.mappings if m.executable), key=is_unlikely):
+        if (found := space.load_of(mapping)) and (load := _Load(*found)) not in loads:
+            loads[load] = is_program(mapping)
+            # A program that only links to libpython may hold a copy of a variable, but no code.
+            if load.address_of(b"Py_GetVersion") or load.file.elf.section(".PyRuntime"):
+                yield load
+    from stackpeek.cpython.search import may_hold_python
+
+    for load, is_first in loads.items():
+        is_unread = load.file.origin.route == "memory" and load.file.binary.eh_frame is None
+        if is_unread or (is_first and may_hold_python(load.file)):
             yield load
 
 
-def _address_of(file: ObjectFile, name: bytes) -> int | None:
-    try:
-        for table in filter(None, (file.binary.exported_symbols, file.binary.full_symbols)):
-            for _, start, _, _ in table.named(name):
-                return start
-    except _core.CorruptError:
-        pass
-    return None
-
-
-def _inspect(file: ObjectFile, bias: int, memory: Memory) -> Python | None:
-    # A program that only links to libpython may hold a copy of a variable, but not of the code.
-    if _address_of(file, b"Py_GetVersion") is None:
+def _inspect(load: _Load, memory: Memory) -> Python | None:
+    section = load.file.elf.section(".PyRuntime")
+    address = load.address_of(b"_PyRuntime") or (section and load.bias + section.address) or None
+    release = _release(load, address, memory)
+    if release is None:
         return None
-    runtime, version_at = _address_of(file, b"_PyRuntime"), _address_of(file, b"Py_Version")
-    if runtime is None or version_at is None:
-        return Python(None, None, _unsupported("a Python older than 3.11"))
-    number = word(memory.read(bias + version_at, 4), 0, 4)
-    release = (number >> 24, number >> 16 & 0xFF)
-    version = f"{release[0]}.{release[1]}.{number >> 8 & 0xFF}"
-    if level := _RELEASE_LEVELS.get(number >> 4 & 0xF):
-        version += f"{level}{number & 0xF}"
-    if release not in LAYOUTS:
-        return Python(version, None, _unsupported(f"Python {version}"))
-    layout = LAYOUTS[release]
-    if release in PUBLISHED:
-        block = memory.read(bias + runtime, 4096)
-        published = {name: word(block, at) for name, at in PUBLISHED[release].items()}
-        if published.pop("free_threaded"):
-            return Python(version, None, _unsupported(f"the free-threaded Python {version}"))
-        layout = layout._replace(**published)
-        if not block.startswith(_DEBUG_OFFSETS_COOKIE) or not _is_plausible(published):
-            return Python(version, None, f"the state of Python {version} is damaged")
-    return Python(version, Runtime(ObjectReader(memory.read, layout), bias + runtime, file))
+    version, is_free = release
+    build = ".".join(version.split(".")[:2]) + "t" * is_free
+    if build not in BUILDS:
+        known = f"CPython {BUILDS[0]} and {BUILDS[1]} to {BUILDS[-1].rstrip('t')}"
+        return Python(version, None, f"it runs Python {version}, and stackpeek reads {known}")
+    if load.address_of(b"_Py_PrintReferences") and build in BUILDS[: BUILDS.index("3.13")]:
+        return Python(version, None, f"its Python {version} was built with Py_TRACE_REFS")
+    layout = layout_of(build)
+    wide = 2 if load.address_of(b"PyUnicodeUCS2_Compare") else 4
+    if address is None:
+        from stackpeek.cpython.search import find_head
+
+        objects = ObjectReader(memory.read, layout)
+        head = load.address_of(b"interp_head") or find_head(*load, memory, objects)
+        if head is None:
+            return Python(version, None, f"the state of its Python {version} cannot be found")
+        address = head - layout.runtime_interpreters
+    published = with_published(layout, build, memory.read(address, 4096))
+    if published is None:
+        return Python(version, None, f"the state of its Python {version} is damaged")
+    current = load.address_of(b"_PyThreadState_Current") if layout.gil_locked is None else None
+    objects = ObjectReader(memory.read, published, wide)
+    return Python(version, Runtime(objects, address, load.file, current))
 
 
-def _is_plausible(offsets: dict[str, int]) -> bool:
-    """They come from the target, and decide how much we read and where we look in it."""
-    size = offsets["frame_size"]
-    in_frame = ("frame_previous", "frame_code", "frame_instruction")
-    return (
-        max(offsets.values()) < 1 << 20
-        and offsets["frame_owner"] < size < 1024
-        and all(offsets[name] + 8 <= size for name in in_frame)
-    )
+def _release(load: _Load, runtime: int | None, memory: Memory) -> tuple[str, bool] | None:
+    """The version, and whether the build is free-threaded."""
+    block = memory.read(runtime, 24) if runtime else b""
+    if block.startswith(_DEBUG_OFFSETS_COOKIE):
+        return _spelled(word(block, 8)), bool(word(block, 16))
+    if (constant := load.address_of(b"Py_Version")) and (number := read_number(memory, constant)):
+        return _spelled(number), False
+    from stackpeek.cpython.search import find_version
+
+    return find_version(*load, memory)
 
 
-def _unsupported(what: str) -> str:
-    (_, first), (_, last) = min(LAYOUTS), max(LAYOUTS)
-    return f"it runs {what}, and stackpeek reads CPython 3.{first} to 3.{last} with a GIL"
+def _spelled(number: int) -> str:
+    level = _RELEASE_LEVELS.get(number >> 4 & 0xF)
+    suffix = f"{level}{number & 0xF}" if level else ""
+    return f"{number >> 24 & 0xFF}.{number >> 16 & 0xFF}.{number >> 8 & 0xFF}{suffix}"

@@ -1,17 +1,29 @@
 """A thread's Python frames: which lists to copy, and what the copies mean."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
+from stackpeek.cpython.code import Code, Slot
 from stackpeek.cpython.layout import Layout
-from stackpeek.cpython.line_table import line_at
-from stackpeek.cpython.objects import ObjectReader, UnreadableError, word
-from stackpeek.model import Frame
+from stackpeek.cpython.objects import ObjectReader, UnreadableError, untagged, word
+from stackpeek.model import Frame, Variable
 
 Pointer = tuple[int, int, "Sequence[Pointer]"]
-Chain = tuple[int, tuple[int, ...], int, int, Sequence[Pointer]]
+Chain = tuple[int, tuple[int, ...], int, int, int, Sequence[Pointer]]
 Records = tuple[list[tuple[int, bytes]], bool]
+
+_COPIED_VARIABLES = 48
+_COPIED_OF_A_VALUE = 256
+
+
+class Call(NamedTuple):
+    """A frame, and where it lies in memory."""
+
+    frame: Frame
+    address: int
+    code: Code | None = None
 
 
 class Entry(NamedTuple):
@@ -19,7 +31,7 @@ class Entry(NamedTuple):
 
     marker: int | None
     """An address in that call's own part of the C stack."""
-    frames: list[Frame]
+    calls: list[Call]
 
 
 class PythonStack(NamedTuple):
@@ -27,100 +39,115 @@ class PythonStack(NamedTuple):
     """Innermost first."""
     complete: bool
 
-
-class _Code(NamedTuple):
-    frame: Frame
-    first_line: int
-    line_table: bytes
-    first_traceable: int
-    length: int
-    lines: dict[int, int | None]
+    @property
+    def calls(self) -> list[Call]:
+        return [call for entry in self.entries for call in entry.calls]
 
 
-def chains_of(state: int, layout: Layout) -> list[Chain]:
-    """The frames of a thread state and, where they hold no markers, its _PyCFrames."""
-    hops = tuple(hop for hop in (layout.thread_frame, layout.cframe_frame) if hop is not None)
-    texts = (layout.code_name, layout.code_qualname, layout.code_file)
+def frame_chain(origin: int, hops: tuple[int, ...], layout: Layout, with_locals: bool) -> Chain:
+    """The frames from the one that `hops` lead to, with all that may be freed along with them."""
+    texts = filter(None, (layout.code_name, layout.code_qualname, layout.code_file))
     parts = [*((offset, 384, ()) for offset in texts), (layout.code_line_table, 2048, ())]
-    code = (layout.frame_code, layout.code_instructions, parts)
-    chains: list[Chain] = [(state, hops, layout.frame_previous, layout.frame_size, [code])]
+    pointers: list[Pointer] = [(layout.frame_code, layout.code_size, parts)]
+    tail = 8 * _COPIED_VARIABLES * with_locals
+    pointers += [(layout.frame_locals + at, _COPIED_OF_A_VALUE, ()) for at in range(0, tail, 8)]
+    return origin, hops, layout.frame_previous, layout.frame_locals, tail, pointers
+
+
+def chains_of(state: int, layout: Layout, with_locals: bool) -> list[Chain]:
+    """The frames of a thread state and, where they hold no markers, its CFrames."""
+    cframe = layout.thread_cframe or 0
+    direct = layout.thread_frame
+    hops = (cframe, layout.cframe_frame or 0) if direct is None else (direct,)
+    chains = [frame_chain(state, hops, layout, with_locals)]
     if layout.cframe_previous is not None:
-        chains.append((state, hops[:1], layout.cframe_previous, layout.cframe_previous + 8, ()))
+        chains.append((state, (cframe,), layout.cframe_previous, layout.cframe_previous + 8, 0, ()))
     return chains
 
 
 class FrameDecoder:
     """For one moment: a code object's address is soon another's."""
 
-    def __init__(self, objects: ObjectReader) -> None:
-        self._objects = objects
+    def __init__(self, objects: ObjectReader, with_locals: bool) -> None:
+        self.objects = objects
         self._layout = objects.layout
-        self._codes: dict[int, _Code] = {}
+        self._with_locals = with_locals
+        self._codes: dict[int, Code] = {}
 
     def decode(self, chains: Iterator[Records]) -> PythonStack:
         """Take from `chains` the copies of what `chains_of` named for one thread state."""
         layout = self._layout
         records, complete = next(chains)
-        markers = self._markers(next(chains)[0]) if layout.cframe_previous is not None else {}
+        cframes = [] if layout.cframe_previous is None else next(chains)[0]
+        markers = self._markers(cframes, records)
         entries: list[Entry] = []
-        frames: list[Frame] = []
+        calls: list[Call] = []
         marker = None
         for address, record in records:
             marker = markers.get(address, marker)
-            if record[layout.frame_owner] == layout.owner_c_stack:
-                marker, ends_entry = address, True
-            else:
-                try:
-                    frames += self._frame(record)
-                except UnreadableError:
-                    frames.append(Frame("python", None))
-                    complete = False
-                is_entry = layout.frame_is_entry
-                ends_entry = is_entry is not None and bool(record[is_entry])
-            if ends_entry:
-                entries.append(Entry(marker, frames))
-                frames, marker = [], None
-        entries.append(Entry(marker, frames))
-        return PythonStack([entry for entry in entries if entry.frames], complete)
+            calls += self.call(address, record)
+            if self._is_shim(record):
+                marker = address
+            elif layout.owner_shim or (layout.frame_is_entry and not record[layout.frame_is_entry]):
+                continue
+            entries.append(Entry(marker, calls))
+            calls, marker = [], None
+        entries.append(Entry(marker, calls))
+        stack = PythonStack([entry for entry in entries if entry.calls], complete)
+        return stack._replace(complete=complete and all(call.code for call in stack.calls))
 
-    def _markers(self, cframes: Sequence[tuple[int, bytes]]) -> dict[int, int]:
-        """From the innermost frame of each entry to its _PyCFrame. The last one is no entry."""
-        offset = self._layout.cframe_frame or 0
-        return {word(record, offset): address for (address, record), _ in pairwise(cframes)}
+    def _markers(
+        self, cframes: list[tuple[int, bytes]], records: list[tuple[int, bytes]]
+    ) -> dict[int, int]:
+        """From the innermost frame of each entry to its CFrame. The last one is no entry."""
+        if (offset := self._layout.cframe_frame) is not None:
+            return {word(record, offset): address for (address, record), _ in pairwise(cframes)}
+        # In 3.10 only their order ties them together, and it is off by one during a call.
+        pairs = zip(records, cframes, strict=False) if len(cframes) == len(records) + 1 else ()
+        return {frame: marker for (frame, _), (marker, _) in pairs}
 
-    def _frame(self, record: bytes) -> list[Frame]:
-        """Empty for a frame that tracebacks leave out too, as its function has not begun."""
-        layout = self._layout
-        address = word(record, layout.frame_code)
-        if address not in self._codes:
-            self._codes[address] = self._code(address)
-        code = self._codes[address]
-        position = (
-            word(record, layout.frame_instruction) - address - layout.code_instructions
-        ) // 2
-        if not -1 <= position <= code.length:
-            raise UnreadableError
-        if position < code.first_traceable and record[layout.frame_owner] != layout.owner_generator:
+    def _owner(self, record: bytes) -> int | None:
+        return None if self._layout.frame_owner is None else record[self._layout.frame_owner]
+
+    def _is_shim(self, record: bytes) -> bool:
+        first = self._layout.owner_shim
+        return first is not None and (self._owner(record) or 0) >= first
+
+    def call(self, address: int, record: bytes) -> list[Call]:
+        """Empty for a frame that tracebacks leave out too. A damaged one has no name."""
+        if self._is_shim(record):
             return []
-        if position not in code.lines:
-            code.lines[position] = line_at(code.line_table, code.first_line, position)
-        return [code.frame._replace(line=code.lines[position])]
+        try:
+            at = untagged(word(record, self._layout.frame_code))
+            code = self._codes.get(at) or self._codes.setdefault(at, Code(self.objects, at))
+            position = code.position(record)
+        except UnreadableError:
+            return [Call(Frame("python", None), address)]
+        if not code.has_begun(position) and self._owner(record) != self._layout.owner_generator:
+            return []
+        call = Call(code.frame_at(position), address, code)
+        if self._with_locals:
+            call = call._replace(frame=call.frame._replace(locals=self._describe(call)))
+        return [call]
 
-    def _code(self, address: int) -> _Code:
-        layout, objects = self._layout, self._objects
-        header = objects.header(address, layout.code_instructions, b"code")
-        offsets = (layout.code_name, layout.code_qualname, layout.code_file, layout.code_line_table)
-        name, qualname, file, line_table = (word(header, offset) for offset in offsets)
-        return _Code(
-            Frame(
-                "python",
-                objects.string(name),
-                objects.string(file),
-                qualname=objects.string(qualname),
-            ),
-            word(header, layout.code_first_line, 4),
-            objects.byte_string(line_table),
-            word(header, layout.code_first_traceable, 4),
-            word(header, layout.object_length),
-            {},
+    def variables(self, call: Call) -> dict[Slot, int]:
+        """The addresses of the values of those that are bound."""
+        objects = self.objects
+        found: dict[str, tuple[Slot, int]] = {}
+        with suppress(UnreadableError):
+            slots = call.code.slots if call.code else []
+            values = objects.words(call.address + self._layout.frame_locals, len(slots))
+            for slot, value in zip(slots, map(untagged, values), strict=True):
+                if value and slot.in_cell and objects.type_of(value).name == "cell":
+                    value = objects.first_member(value)
+                if value:  # before 3.11 an argument may have a second slot, for its cell
+                    found[slot.name] = slot, value
+        return dict(found.values())
+
+    def _describe(self, call: Call) -> tuple[Variable, ...]:
+        from stackpeek.cpython.values import describe
+
+        return tuple(
+            Variable(slot.name, describe(self.objects, value), slot.is_argument)
+            for slot, value in self.variables(call).items()
         )

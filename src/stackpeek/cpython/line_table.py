@@ -1,14 +1,48 @@
-"""co_linetable, as CPython writes it from 3.11 on (InternalDocs/code_objects.md)."""
+"""From an instruction to its line, in each of the forms that CPython has given the table."""
 
 from collections.abc import Iterator
 
 _ONE_LINE_FORMS = (10, 11, 12)
 _NO_COLUMNS, _LONG_FORM, _NO_LOCATION = 13, 14, 15
+_NO_LINE = -128
 
 
-def line_at(table: bytes, first_line: int, instruction: int) -> int | None:
-    """The line of an instruction, which is counted in code units of two bytes."""
-    line, end = first_line, 0
+def line_at(form: int, table: bytes, first_line: int, instruction: int) -> int | None:
+    """`form` is the layout's. `instruction` counts bytes up to 3.9, and pairs of bytes since."""
+    if instruction < 0:
+        return first_line
+    if form == 3:
+        return _in_locations(table, first_line, instruction)
+    steps = memoryview(table).cast("B" if form == 0 else "b")[1::2]
+    pairs = zip(table[::2], steps, strict=False)
+    if form == 2:
+        return _in_ranges(pairs, first_line, 2 * instruction)
+    return _in_increments(pairs, first_line, instruction)
+
+
+def _in_increments(pairs: Iterator[tuple[int, int]], line: int, offset: int) -> int:
+    """co_lnotab: each pair leads to the start of the next line."""
+    for size, step in pairs:
+        offset -= size
+        if offset < 0:
+            break
+        line += step
+    return line
+
+
+def _in_ranges(pairs: Iterator[tuple[int, int]], line: int, offset: int) -> int | None:
+    """co_linetable of 3.10: each pair describes the next run of instructions."""
+    for size, step in pairs:
+        line += 0 if step == _NO_LINE else step
+        offset -= size
+        if offset < 0:
+            return None if step == _NO_LINE else line
+    return None
+
+
+def _in_locations(table: bytes, line: int, instruction: int) -> int | None:
+    """co_linetable from 3.11 on (InternalDocs/code_objects.md)."""
+    end = 0
     data = iter(table)
     for byte in data:
         if byte < 0x80:  # only the first byte of an entry has its top bit set

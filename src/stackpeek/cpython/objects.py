@@ -1,16 +1,24 @@
 """Reading Python objects out of memory that may change, or be garbage, at any moment."""
 
+import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from stackpeek.cpython.layout import Layout
 
+# The bits of tp_flags that mark these types and their subclasses.
+INT, LIST, TUPLE, BYTES, STR, DICT = (1 << bit for bit in range(24, 30))
+TYPE = 1 << 31
+_IS_CLASS = 1 << 9  # Py_TPFLAGS_HEAPTYPE
+
+MOST_ITEMS = 1 << 20
 _LONGEST_STRING = 1 << 14
 _LONGEST_BYTES = 1 << 24
-_MOST_ITEMS = 1 << 20
-_GENERAL_KEYS = 0  # DICT_KEYS_GENERAL: each entry starts with a hash
-_IS_STRING = 1 << 28  # Py_TPFLAGS_UNICODE_SUBCLASS
-_COMPACT, _ASCII = 0x20, 0x40
+_LONGEST_TYPE_NAME = 100
+_MOST_DIGITS = 20
+_MOST_BASES = 64
+_COMPACT, _ASCII = 8, 16  # above the three bits for the width of a character
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 
 
@@ -18,118 +26,141 @@ class UnreadableError(Exception):
     """The memory does not hold the object that was expected."""
 
 
+class Type(NamedTuple):
+    address: int
+    name: str
+    """Empty if it lies in a file that a core was not given."""
+    flags: int
+
+    @property
+    def is_built_in(self) -> bool:
+        return not self.flags & _IS_CLASS
+
+
 class ObjectReader:
-    def __init__(self, read: Callable[[int, int], bytes], layout: Layout) -> None:
-        self._read = read
+    def __init__(self, read: Callable[[int, int], bytes], layout: Layout, wide: int = 4) -> None:
+        """`wide` is the size of a character of Python 2's unicode."""
+        self.read = read
         self.layout = layout
-        self._type_names: dict[int, bytes] = {}
+        self._wide = wide
+        self._types: dict[int, Type] = {}
 
     def through(self, read: Callable[[int, int], bytes]) -> "ObjectReader":
         """A reader of the same process by another way, such as a snapshot."""
-        other = ObjectReader(read, self.layout)
-        other._type_names = self._type_names
+        other = ObjectReader(read, self.layout, self._wide)
+        other._types = self._types
         return other
 
     def exactly(self, address: int, size: int) -> bytes:
-        data = self._read(address, size)
+        data = self.read(address, size) if address > 0 and size > 0 else b""
         if len(data) != size:
             raise UnreadableError
         return data
 
-    def number(self, address: int, size: int = 8) -> int:
-        return int.from_bytes(self.exactly(address, size), "little")
+    def number(self, address: int, size: int = 8, signed: bool = False) -> int:
+        return int.from_bytes(self.exactly(address, size), "little", signed=signed)
 
-    def header(self, address: int, size: int, type_name: bytes) -> bytes:
-        """The first bytes of an object, which must be of the named type."""
+    def words(self, address: int, count: int) -> tuple[int, ...]:
+        return struct.unpack(f"<{count}Q", self.exactly(address, 8 * count))
+
+    def first_member(self, address: int) -> int:
+        """What follows the header: a cell's content, a module's dict, a sequence's length."""
+        return self.number(address + self.layout.object_size)
+
+    def type_at(self, address: int) -> Type:
+        if address not in self._types:
+            layout = self.layout
+            if (
+                not self.number(self.number(address + layout.object_type) + layout.type_flags)
+                & TYPE
+            ):
+                raise UnreadableError
+            name = self.read(self.number(address + layout.type_name), _LONGEST_TYPE_NAME)
+            flags = self.number(address + layout.type_flags)
+            self._types[address] = Type(address, os.fsdecode(name.partition(b"\0")[0]), flags)
+        return self._types[address]
+
+    def type_of(self, address: int) -> Type:
+        return self.type_at(self.number(address + self.layout.object_type))
+
+    def lineage(self, kind: Type) -> Iterator[Type]:
+        """A type, and those from which it has its layout in memory."""
+        for _ in range(_MOST_BASES):
+            yield kind
+            if not (base := self.number(kind.address + self.layout.type_base)):
+                return
+            kind = self.type_at(base)
+
+    def header(self, address: int, size: int, flag: int) -> bytes:
+        """The first bytes of an object, whose type must have this flag."""
         data = self.exactly(address, size)
-        kind = word(data, self.layout.object_type)
-        if kind not in self._type_names:
-            name = self._read(self.number(kind + self.layout.type_name), 32)
-            self._type_names[kind] = name.partition(b"\0")[0]
-        if self._type_names[kind] != type_name:
+        if not self.type_at(word(data, self.layout.object_type)).flags & flag:
             raise UnreadableError
         return data
 
-    def string(self, address: int) -> str:
+    def name(self, address: int) -> str:
+        """A str, which in Python 2 is bytes."""
+        if self.layout.str_state is None:
+            return self.byte_string(address, _LONGEST_STRING).decode("utf-8", "surrogateescape")
+        return self.string(address)
+
+    def string(self, address: int, most: int = _LONGEST_STRING) -> str:
         layout = self.layout
-        header = self.exactly(address, layout.str_ascii_data)
-        if not self.number(word(header, layout.object_type) + layout.type_flags) & _IS_STRING:
-            raise UnreadableError
-        state = header[layout.str_state]
-        width = state >> 2 & 7
+        header = self.header(address, layout.str_ascii_data, STR)
+        if layout.str_state is None:
+            state, width = 0, self._wide
+        else:
+            state = word(header, layout.str_state, 4) >> layout.str_kind_shift
+            width = state & 7
         if width not in _ENCODINGS:
             raise UnreadableError
         if not state & _COMPACT:  # as in a subclass, the characters lie elsewhere
             start = self.number(address + layout.str_compact_data)
         else:
             start = address + (layout.str_ascii_data if state & _ASCII else layout.str_compact_data)
-        length = min(word(header, layout.object_length), _LONGEST_STRING)
+        length = min(word(header, layout.object_size), most)
         try:
             return self.exactly(start, length * width).decode(_ENCODINGS[width], "surrogatepass")
         except UnicodeDecodeError:
             raise UnreadableError from None
 
-    def byte_string(self, address: int) -> bytes:
-        header = self.header(address, self.layout.bytes_data, b"bytes")
-        length = min(word(header, self.layout.object_length), _LONGEST_BYTES)
+    def byte_string(self, address: int, most: int = _LONGEST_BYTES) -> bytes:
+        header = self.header(address, self.layout.bytes_data, BYTES)
+        length = min(word(header, self.layout.object_size), most)
         return self.exactly(address + self.layout.bytes_data, length)
 
-    def unsigned(self, address: int) -> int:
-        """An int of up to 90 bits."""
+    def integer(self, address: int) -> int:
+        """Raises OverflowError for one that is too long to show."""
         layout = self.layout
-        header = self.header(address, layout.int_digits, b"int")
-        count = word(header, layout.object_length) >> layout.int_length_shift
-        if count > 3:
+        size = self.number(address + layout.object_size, signed=True)
+        if not self.type_of(address).flags & INT:
+            if layout.str_state is None and self.type_of(address).name in ("int", "bool"):
+                return size  # Python 2's short one
             raise UnreadableError
+        count, is_negative = abs(size), size < 0
+        if layout.int_length_shift:
+            count, is_negative = count >> layout.int_length_shift, size & 3 == 2
+        if count > _MOST_DIGITS:
+            raise OverflowError
         digits = struct.unpack(f"<{count}I", self.exactly(address + layout.int_digits, 4 * count))
-        return sum(digit << 30 * place for place, digit in enumerate(digits))
+        value: int = sum(digit << 30 * place for place, digit in enumerate(digits))
+        return -value if is_negative else value
 
-    def items(self, dictionary: int) -> list[tuple[int, int]]:
-        """The addresses of a dict's keys and values."""
-        layout = self.layout
-        header = self.header(dictionary, layout.dict_values + 8, b"dict")
-        return self._pairs(word(header, layout.dict_keys), word(header, layout.dict_values))
-
-    def _pairs(self, keys: int, values: int) -> list[tuple[int, int]]:
-        layout = self.layout
-        header = self.exactly(keys, layout.keys_indices)
-        count = word(header, layout.keys_count)
-        if count > _MOST_ITEMS:
+    def elements(self, address: int, most: int = MOST_ITEMS) -> tuple[int, ...]:
+        """The addresses in a tuple or a list."""
+        layout, flags = self.layout, self.type_of(address).flags
+        if not flags & (TUPLE | LIST):
             raise UnreadableError
-        entry = struct.Struct("<8xQQ" if header[layout.keys_kind] == _GENERAL_KEYS else "<QQ")
-        start = keys + layout.keys_indices + (1 << header[layout.keys_log_index_size])
-        pairs = list(entry.iter_unpack(self.exactly(start, count * entry.size)))
-        if values:  # instances of one class share their keys
-            own = struct.iter_unpack("<Q", self.exactly(values + layout.values_items, 8 * count))
-            pairs = [(key, value) for (key, _), (value,) in zip(pairs, own, strict=True)]
-        return [(key, value) for key, value in pairs if key and value]
-
-    def attributes(self, instance: int) -> list[tuple[int, int]]:
-        """The items of the __dict__ of an instance of a plain class."""
-        layout = self.layout
-        slot = self.number(instance + layout.object_dict)
-        if slot & 1:  # 3.12 tags a pointer to the values in the dict's place
-            values = slot + 1
-        elif slot:
-            return self.items(slot)
-        elif layout.object_inline_values is not None:
-            values = instance + layout.object_inline_values
-        elif layout.object_values_pointer is not None:
-            values = self.number(instance + layout.object_values_pointer)
-        else:
-            return []
-        kind = self.number(instance + layout.object_type)
-        return self._pairs(self.number(kind + layout.type_shared_keys), values)
-
-    def find(self, items: list[tuple[int, int]], name: str) -> int | None:
-        """The value under an ASCII key, with one read for each key before it."""
-        start = self.layout.str_ascii_data
-        wanted = name.encode() + b"\0"
-        for key, value in items:
-            if self._read(key + start, len(wanted)) == wanted and self.string(key) == name:
-                return value
-        return None
+        start = address + layout.tuple_items
+        if flags & LIST:
+            start = self.number(address + layout.list_items)
+        return self.words(start, min(self.first_member(address), most))
 
 
 def word(data: bytes, offset: int, size: int = 8) -> int:
     return int.from_bytes(data[offset : offset + size], "little")
+
+
+def untagged(reference: int) -> int:
+    """From 3.14, the low bits of a frame's references say how they are counted."""
+    return reference & ~7

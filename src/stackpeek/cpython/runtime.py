@@ -4,30 +4,45 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from stackpeek.cpython import dicts
 from stackpeek.cpython.objects import ObjectReader, UnreadableError
 from stackpeek.objects.object_file import ObjectFile
 
 _MOST_THREADS = 1 << 17
+_CONDITION_AND_MUTEX = 88
 
 
 class ThreadState(NamedTuple):
     address: int
     ident: int
-    """What threading.get_ident() returns."""
-    ns_tid: int
-    """The thread's id as the process saw it, in its own PID namespace."""
-    gil: int
-    """The address of its interpreter's GIL."""
+    """What threading.get_ident() returns: a pthread_t."""
+    ns_tid: int | None
+    """The thread's id as the process saw it, in its own PID namespace. Kept from 3.11 on."""
+    gil: int | None
+    """The address of its interpreter's GIL. None if there is none, or it cannot be found."""
+    collecting: int | None
+    """The address of the flag that says that its interpreter collects garbage."""
     is_main: bool
     """Whether it is of the main interpreter."""
 
 
 class Runtime:
-    def __init__(self, objects: ObjectReader, address: int, file: ObjectFile) -> None:
+    def __init__(
+        self, objects: ObjectReader, address: int, file: ObjectFile, current: int | None
+    ) -> None:
+        """`address` is that of _PyRuntime, or before 3.7 that of the list of interpreters.
+
+        `current` is then that of _PyThreadState_Current, which is all that shows of the GIL.
+        """
         self.objects = objects
         self.layout = objects.layout
         self.file = file
         self._address = address
+        self._current = current
+
+    @property
+    def shows_gil(self) -> bool:
+        return self.layout.gil_locked is not None or self._current is not None
 
     def _list(self, head: int, link: int) -> Iterator[int]:
         seen: set[int] = set()
@@ -39,6 +54,7 @@ class Runtime:
                 item = self.objects.number(item + link)
 
     def interpreters(self) -> list[int]:
+        """The main one is last."""
         head = self._address + self.layout.runtime_interpreters
         return list(self._list(head, self.layout.interpreter_next))
 
@@ -47,46 +63,76 @@ class Runtime:
         states = []
         interpreters = self.interpreters()
         for interpreter in interpreters:
+            gc = self.collector(interpreter)
+            collecting = None if gc is None else gc + (layout.gc_collecting or 0)
             for state in self._list(interpreter + layout.interpreter_threads, layout.thread_next):
                 with suppress(UnreadableError):
-                    ident, tid = (
-                        number(state + layout.thread_ident),
-                        number(state + layout.thread_native_id),
-                    )
-                    is_main = interpreter == interpreters[-1]
-                    states.append(ThreadState(state, ident, tid, self._gil(interpreter), is_main))
+                    ident = number(state + layout.thread_ident)
+                    tid = layout.thread_native_id and number(state + layout.thread_native_id)
+                    gil, is_main = self._gil(interpreter), interpreter == interpreters[-1]
+                    states.append(ThreadState(state, ident, tid, gil, collecting, is_main))
         return states
 
-    def _gil(self, interpreter: int) -> int:
-        if self.layout.interpreter_gil is not None:
-            return self.objects.number(interpreter + self.layout.interpreter_gil)
-        return self._address + (self.layout.runtime_gil or 0)
+    def collector(self, interpreter: int) -> int | None:
+        """The state of the garbage collector."""
+        if self.layout.interpreter_gc is not None:
+            return interpreter + self.layout.interpreter_gc
+        return None if self.layout.runtime_gc is None else self._address + self.layout.runtime_gc
 
-    def gil_span(self, state: ThreadState) -> tuple[int, int]:
-        return state.gil, max(self.layout.gil_locked, self.layout.gil_holder) + 8
+    def _gil(self, interpreter: int) -> int | None:
+        layout, number = self.layout, self.objects.number
+        if layout.interpreter_gil is None:
+            return self._address + layout.runtime_gil if layout.runtime_gil else self._current
+        gil = number(interpreter + layout.interpreter_gil)
+        return gil if layout.gil_enabled is None or number(gil + layout.gil_enabled, 4) else None
+
+    def spans(self, state: ThreadState) -> list[tuple[int, int]]:
+        """What `holds_gil` and `is_collecting` read."""
+        size = max(self.layout.gil_locked or 0, self.layout.gil_holder) + 8
+        return [(at, count) for at, count in ((state.gil, size), (state.collecting, 4)) if at]
 
     def holds_gil(self, state: ThreadState, objects: ObjectReader) -> bool:
+        locked = self.layout.gil_locked
         with suppress(UnreadableError):
-            if objects.number(state.gil + self.layout.gil_locked, 4) == 1:
+            if state.gil and (locked is None or objects.number(state.gil + locked, 4) == 1):
                 return objects.number(state.gil + self.layout.gil_holder) == state.address
         return False
+
+    def is_in_gil(self, state: ThreadState, futex: int) -> bool:
+        """Whether a thread that sleeps on this address waits for the state's GIL."""
+        start = self.layout.gil_condition
+        return bool(state.gil and start and 0 <= futex - state.gil - start < _CONDITION_AND_MUTEX)
+
+    def is_collecting(self, state: ThreadState, objects: ObjectReader) -> bool | None:
+        """Whether any thread of its interpreter collects garbage."""
+        with suppress(UnreadableError):
+            return None if state.collecting is None else bool(objects.number(state.collecting, 4))
+        return None
+
+    def module(self, interpreter: int, name: str) -> int:
+        """Raises UnreadableError if it is not imported."""
+        modules = self.objects.number(interpreter + self.layout.interpreter_modules)
+        return dicts.find(self.objects, dicts.items(self.objects, modules), name)
+
+    def imports(self, name: str) -> bool:
+        with suppress(UnreadableError, IndexError):
+            return bool(self.module(self.interpreters()[-1], name))
+        return False
+
+    def thread_member(self, thread: int, name: str) -> int:
+        """A private attribute of a threading.Thread."""
+        prefix = "_Thread__" if self.layout.str_state is None else "_"
+        return dicts.attribute(self.objects, thread, prefix + name)
 
     def thread_names(self) -> dict[int, str]:
         """By `ident`, from the main interpreter's threading._active."""
         objects = self.objects
         names = {}
-        for ident, thread in self._active_threads():
-            with suppress(UnreadableError):
-                if name := objects.find(objects.attributes(thread), "_name"):
-                    names[objects.unsigned(ident)] = objects.string(name)
+        with suppress(UnreadableError, IndexError):
+            threading = self.module(self.interpreters()[-1], "threading")
+            for ident, thread in dicts.items(
+                objects, dicts.attribute(objects, threading, "_active")
+            ):
+                with suppress(UnreadableError, OverflowError):
+                    names[objects.integer(ident)] = objects.name(self.thread_member(thread, "name"))
         return names
-
-    def _active_threads(self) -> list[tuple[int, int]]:
-        layout, objects = self.layout, self.objects
-        with suppress(UnreadableError):
-            for main in self.interpreters()[-1:]:
-                modules = objects.items(objects.number(main + layout.interpreter_modules))
-                if threading := objects.find(modules, "threading"):
-                    members = objects.items(objects.number(threading + layout.module_dict))
-                    return objects.items(objects.find(members, "_active") or 0)
-        return []

@@ -8,6 +8,7 @@ _ROUTES = {
     "exe": "through /proc/PID/exe",
     "root": "under the process's root",
     "host": "at its path on the host",
+    "library-dir": "in a folder of libraries",
     "debug-dir": "in a debug folder",
     "debuginfod": "from debuginfod",
     "memory": "in the process's memory",

@@ -2,7 +2,7 @@
 
 from stackpeek.formats.modules import module_object
 from stackpeek.formats.symbols import hexadecimal, miss_object
-from stackpeek.model import Frame, Process, Report, Thread
+from stackpeek.model import Frame, Process, Report, Task, Thread
 
 FORMAT = 1
 
@@ -17,6 +17,7 @@ def report_object(report: Report) -> dict[str, object]:
 
 
 def _process(process: Process) -> dict[str, object]:
+    crash = process.crash
     return {
         "pid": process.pid,
         "ns_pid": process.ns_pid,
@@ -29,6 +30,10 @@ def _process(process: Process) -> dict[str, object]:
         "threads": [_thread(thread) for thread in process.threads],
         "warnings": list(process.warnings),
         "modules": list(map(module_object, process.modules)),
+        "deadlocks": list(map(list, process.deadlocks)),
+        "tasks": None if process.tasks is None else list(map(_task, process.tasks)),
+        "core": process.core,
+        "crash": crash and crash._asdict() | {"address": hexadecimal(crash.address)},
     }
 
 
@@ -40,12 +45,20 @@ def _thread(thread: Thread) -> dict[str, object]:
         "name": thread.name,
         "state": thread.state,
         "holds_gil": thread.holds_gil,
-        "waiting_on": wait and {"syscall": wait.syscall, "detail": None, "owner_tid": None},
+        "waiting_on": wait and wait._asdict(),
+        "waits_for_gil": thread.waits_for_gil,
+        "collects_garbage": thread.collects_garbage,
+        "progress": thread.progress and thread.progress._asdict(),
         "truncated": thread.truncated,
         "paused": thread.paused,
         "notes": list(thread.notes),
         "frames": [_frame(frame) for frame in thread.frames],
     }
+
+
+def _task(task: Task) -> dict[str, object]:
+    frames = list(map(_frame, task.frames))
+    return {"kind": task.kind, "name": task.name, "awaits": list(task.awaits), "frames": frames}
 
 
 def _frame(frame: Frame) -> dict[str, object]:
@@ -55,7 +68,12 @@ def _frame(frame: Frame) -> dict[str, object]:
         "file": frame.file,
         "line": frame.line,
     }
+    if frame.kind == "kernel":
+        return common | {"module": frame.module, "plumbing": frame.plumbing}
     if frame.kind == "python":
+        if frame.locals is not None:
+            common["locals"] = {each.name: each.value for each in frame.locals}
+            common["arguments"] = [each.name for each in frame.locals if each.is_argument]
         return common | {"qualname": frame.qualname, "source": frame.source}
     return common | {
         "module": frame.module,

@@ -1,14 +1,12 @@
-"""A dump as text that reads like a Python traceback: the most recent call is last."""
+"""A dump as text: what explains it first, then each stack once."""
 
-import posixpath
-import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import NamedTuple
 
 from stackpeek.formats.signatures import shorten
-from stackpeek.formats.terminal import Palette, printable
-from stackpeek.model import Frame, Process, Report, Thread
+from stackpeek.formats.stack_text import Style, shown_frames, stack_lines
+from stackpeek.formats.terminal import printable
+from stackpeek.model import Process, Progress, Report, Task, Thread
 
 _STATES = {
     "R": "running",
@@ -18,18 +16,8 @@ _STATES = {
     "t": "stopped by a debugger",
     "Z": "exited",
 }
-_ABI_TAG = re.compile(r"\.cpython-[\w-]+(?=\.so)")
-_NAME_COLUMN = 56
 _LONGEST_COMMAND = 300
-_LONGEST_CYCLE = 12
-_FEWEST_REPEATS = 4
-
-
-class Style(NamedTuple):
-    palette: Palette
-    fold: bool = True
-    native_last: bool = False
-    """Show native frames only below the last Python frame."""
+_MOST_NAMED = 3
 
 
 def report_text(report: Report, style: Style) -> str:
@@ -39,124 +27,131 @@ def report_text(report: Report, style: Style) -> str:
 
 
 def _process(process: Process, style: Style) -> Iterator[str]:
+    palette = style.palette
     command = " ".join(process.command)
     if len(command) > _LONGEST_COMMAND:
         command = command[:_LONGEST_COMMAND] + "…"
     inside = f" ({process.ns_pid} in its container)" if process.ns_pid != process.pid else ""
-    yield style.palette.heading(f"Process {process.pid}{inside}: {command}")
-    python = f"Python {process.python}, " if process.python else ""
-    yield style.palette.faint(
-        f"{python}{_count(len(process.threads), 'thread')}, most recent call last"
-    )
-    for thread in process.threads:
-        yield ""
-        yield from _thread(thread, style)
-    if explanations := _explain_misses(process, style):
-        yield ""
-        yield style.palette.heading("Frames without a name")
-        yield from (f"  {printable(line)}" for line in explanations)
+    what = "Core of process" if process.core else "Process"
+    yield palette.heading(f"{what} {process.pid}{inside}: {command}")
+    counts = [_count(len(process.threads), "thread")]
+    if process.tasks is not None:
+        counts.append(_count(len(process.tasks), "suspended task"))
+    python = [f"Python {process.python}"] if process.python else []
+    yield palette.faint(", ".join([*python, *counts, "most recent call last"]))
+    for finding in (*_crash(process), *_deadlocks(process)):
+        yield from ("", *map(palette.alert, finding))
+    for lines in (*_threads(process, style), *_tasks(process.tasks or (), style)):
+        yield from ("", *lines)
+    lost = (m for m in process.modules if process.core and m.route in (None, "memory"))
+    missing = [module.advice for module in lost if module.advice]
+    misses = [line for line in _misses(process, style) if line.partition(": ")[2] not in missing]
+    for title, items in (("Frames without a name", misses), ("Missing files", missing)):
+        if items:
+            yield from ("", palette.heading(title), *(f"  {printable(item)}" for item in items))
 
 
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def _thread(thread: Thread, style: Style) -> Iterator[str]:
-    palette = style.palette
+def _crash(process: Process) -> Iterator[list[str]]:
+    if crash := process.crash:
+        address = "" if crash.address is None else f" at address {crash.address:#x}"
+        detail = f": {crash.detail}" if crash.detail else ""
+        yield [f"Thread {crash.tid} got {crash.signal}{address}{detail}."]
+
+
+def _deadlocks(process: Process) -> Iterator[list[str]]:
+    threads = {thread.tid: thread for thread in process.threads}
+    for cycle in process.deadlocks:
+        waits = [(threads[tid], threads[tid].waiting_on) for tid in cycle]
+        yield ["Deadlock", *(f"  Thread {_label(t)} waits for {w.detail}" for t, w in waits if w)]
+
+
+def _label(thread: Thread) -> str:
     inside = f" ({thread.ns_tid})" if thread.ns_tid != thread.tid else ""
-    state = _STATES.get(thread.state, f"in state {thread.state}")
-    if thread.waiting_on and thread.waiting_on.syscall != "restart_syscall":
-        state += f" in {thread.waiting_on.syscall}"
-    gil = palette.alert(", holds the GIL") if thread.holds_gil else ""
-    yield palette.heading(f'Thread {thread.tid}{inside} "{thread.name}"') + f": {state}{gil}"
+    return f'{thread.tid}{inside} "{thread.name}"'
+
+
+def _threads(process: Process, style: Style) -> Iterator[list[str]]:
+    """Threads with one stack stand together, under a heading for each state that they are in."""
+    stacks: dict[tuple[object, ...], dict[tuple[str, ...], list[Thread]]] = {}
+    for thread in process.threads:
+        has_crashed = process.crash is not None and thread.tid == process.crash.tid
+        alone = thread.tid if has_crashed or not style.fold else None
+        states = stacks.setdefault((alone, *_body(thread, style)), {})
+        states.setdefault(tuple(_status(thread, has_crashed, style)), []).append(thread)
+    for (_, *body), states in stacks.items():
+        lines = []
+        for (status, *details), threads in states.items():
+            lines += [style.palette.heading(_heading(threads)) + f": {status}", *details]
+        if len(states) > 1:
+            total = sum(map(len, states.values()))
+            lines.append(style.palette.faint(f"  [these {total} threads have the same stack]"))
+        yield [*lines, *map(str, body)]
+
+
+def _heading(threads: list[Thread]) -> str:
+    if len(threads) <= _MOST_NAMED:
+        return f"Thread{'s' * (len(threads) > 1)} {', '.join(map(_label, threads))}"
+    tids = sorted(thread.tid for thread in threads)
+    runs = [[t for _, t in run] for _, run in groupby(enumerate(tids), lambda p: p[1] - p[0])]
+    ids = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"{len(threads)} threads ({ids}) {_some([thread.name for thread in threads])}"
+
+
+def _some(names: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = ", …" * (len(distinct) > _MOST_NAMED)
+    return ", ".join(f'"{name}"' for name in distinct[:_MOST_NAMED]) + more
+
+
+def _status(thread: Thread, has_crashed: bool, style: Style) -> Iterator[str]:
+    palette, wait = style.palette, thread.waiting_on
+    state = "crashed" if has_crashed else _STATES.get(thread.state, f"in state {thread.state}")
+    if wait and wait.syscall not in (None, "restart_syscall"):
+        state += f" in {wait.syscall}"
+    flags = ", holds the GIL" * bool(thread.holds_gil)
+    yield state + palette.alert(flags + ", collects garbage" * bool(thread.collects_garbage))
+    if wait and wait.detail:
+        yield printable(f"  waits for {wait.detail}")
+    if thread.progress:
+        yield printable(f"  {_progress(thread.progress)}")
+
+
+def _progress(progress: Progress) -> str:
+    share = progress.cpu_seconds / progress.seconds if progress.seconds else 0
+    cpu = f"{min(share, 1):.0%} of a CPU" if share >= 0.005 else "no CPU"
+    if progress.activity == "moving":
+        return f"moved within {progress.seconds:.1f} s, using {cpu}"
+    stayed = f"did not move in {progress.seconds:.1f} s, using {cpu}"
+    if progress.activity == "spinning" and progress.call:
+        return f"{stayed}: it spins in {shorten(progress.call)}"
+    return stayed
+
+
+def _body(thread: Thread, style: Style) -> Iterator[str]:
     if thread.truncated and thread.state != "Z":
-        yield palette.alert(f"  [cut short: {thread.truncated}]")
-    yield from (palette.faint(f"  [{note}]") for note in thread.notes)
-    blocks = list(_blocks(_shown(thread.frames, style), style))
-    yield from _without_repeats(blocks, palette) if style.fold else blocks
+        yield style.palette.alert(f"  [cut short: {thread.truncated}]")
+    yield from (style.palette.faint(f"  [{note}]") for note in thread.notes)
+    yield from stack_lines(thread.frames, style, thread.state == "D")
 
 
-def _shown(frames: Sequence[Frame], style: Style) -> list[Frame]:
-    last_python = max((i for i, frame in enumerate(frames) if frame.kind == "python"), default=0)
-    shown = [
-        frame
-        for index, frame in enumerate(frames)
-        if frame.kind == "python"
-        or not ((style.fold and frame.plumbing) or (style.native_last and index < last_python))
-    ]
-    # The module that the thread is in always shows.
-    if frames and not (shown and shown[-1].module == frames[-1].module):
-        shown.append(frames[-1])
-    return shown
+def _tasks(tasks: Sequence[Task], style: Style) -> Iterator[list[str]]:
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for task in tasks:
+        awaits = [printable(f"  awaits {_some(task.awaits)}")] * bool(task.awaits)
+        alone = "" if style.fold else task.name
+        key = (task.kind, alone, *awaits, *stack_lines(task.frames, style, False))
+        groups.setdefault(key, []).append(task.name)
+    for (kind, _, *lines), names in groups.items():
+        noun = "task" if kind == "asyncio" else kind
+        title = noun.capitalize() if len(names) == 1 else _count(len(names), noun)
+        yield [style.palette.heading(f"{title} {_some(names)}") + ": suspended", *lines]
 
 
-def _blocks(frames: list[Frame], style: Style) -> Iterator[str]:
-    def run_key(frame: Frame) -> tuple[str | None] | None:
-        return (frame.module,) if style.fold and frame.miss else None
-
-    for key, group in groupby(frames, run_key):
-        run = list(group)
-        if key is not None and len(run) > 2:
-            label = f"… {len(run) - 1} frames without a name"
-            yield _native_line(label, _module_name(key[0], style), style.palette)
-            run = run[-1:]
-        for frame in run:
-            yield _python(frame, style.palette) if frame.kind == "python" else _native(frame, style)
-
-
-def _python(frame: Frame, palette: Palette) -> str:
-    line = f", line {frame.line}" if frame.line is not None else ""
-    name = palette.python(frame.qualname or frame.name or "?")
-    text = printable(f'  File "{frame.file or "?"}"{line}, in ') + name
-    return f"{text}\n    {printable(frame.source)}" if frame.source else text
-
-
-def _basename(path: str | None) -> str:
-    return posixpath.basename(path or "")
-
-
-def _module_name(path: str | None, style: Style) -> str:
-    return _ABI_TAG.sub("", _basename(path)) if style.fold else _basename(path)
-
-
-def _native(frame: Frame, style: Style) -> str:
-    where = _module_name(frame.module, style)
-    if frame.file and frame.line:
-        where += f"  {_basename(frame.file) if style.fold else frame.file}:{frame.line}"
-    if frame.name is not None:
-        is_generated = frame.file_offset is None  # a JIT compiler's names follow no rules
-        name = shorten(frame.name) if style.fold and not is_generated else frame.name
-    elif frame.file_offset is not None:
-        name = f"<no-symbol> at offset {frame.file_offset:#x}"
-    else:
-        name = f"<no-symbol> at {frame.address or 0:#x}"
-    return _native_line(name + (" [inlined]" if frame.inlined else ""), where, style.palette)
-
-
-def _native_line(name: str, where: str, palette: Palette) -> str:
-    padding = " " * max(2, _NAME_COLUMN - len(printable(name))) if where else ""
-    return f"  {palette.faint('|')} {palette.native(name)}{padding}{palette.faint(where)}"
-
-
-def _without_repeats(blocks: list[str], palette: Palette) -> Iterator[str]:
-    """Show a recursion once."""
-    start = 0
-    while start < len(blocks):
-        length, times = 1, 1
-        for period in range(1, _LONGEST_CYCLE + 1):
-            end = start + period
-            while end < len(blocks) and blocks[end] == blocks[end - period]:
-                end += 1
-            if (end - start) // period >= _FEWEST_REPEATS:
-                length, times = period, (end - start) // period
-                break
-        yield from blocks[start : start + length]
-        if times > 1:
-            what = "frame" if length == 1 else f"{length} frames"
-            yield palette.faint(f"  [the {what} above, {times - 1} more times]")
-        start += length * times
-
-
-def _explain_misses(process: Process, style: Style) -> list[str]:
-    misses = (frame.miss for thread in process.threads for frame in _shown(thread.frames, style))
-    return list(dict.fromkeys(f"{miss.reason}: {miss.detail}" for miss in misses if miss))
+def _misses(process: Process, style: Style) -> list[str]:
+    frames = (frame for t in process.threads for frame in shown_frames(t.frames, style, False))
+    misses = filter(None, (frame.miss for frame in frames))
+    return list(dict.fromkeys(f"{miss.reason}: {miss.detail}" for miss in misses))

@@ -15,6 +15,19 @@ class Architecture(NamedTuple):
     prstatus_pc: int
     prstatus_call_number: int
     prstatus_call_result: int
+    prstatus_thread_pointer: int | None
+    return_register: int | None
+    """Where a call leaves its return address, if not on the stack."""
+    call_instruction: bytes | None
+    """Set where the kernel goes back to it before a stop, and forgets the call."""
+    signal_return: bytes
+    """The code to which a signal handler returns."""
+    signal_context: int
+    """From the stack pointer there to the interrupted registers."""
+    signal_registers: tuple[int, ...]
+    """Like `prstatus`, and the program counter follows them."""
+    tid_in_pthread: tuple[int, int]
+    """Where glibc and musl keep a thread's id."""
     calls: dict[int, str]
     """The system calls in which threads wait."""
 
@@ -29,6 +42,13 @@ X86_64 = Architecture(
     prstatus_pc=16,
     prstatus_call_number=15,
     prstatus_call_result=10,
+    prstatus_thread_pointer=21,
+    return_register=None,
+    call_instruction=None,
+    signal_return=bytes.fromhex("48c7c00f000000 0f05"),
+    signal_context=40,
+    signal_registers=(13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7),
+    tid_in_pthread=(0x2D0, 0x30),
     calls={
         0: "read", 1: "write", 2: "open", 3: "close", 4: "stat", 5: "fstat", 6: "lstat",
         7: "poll", 9: "mmap", 11: "munmap", 16: "ioctl", 17: "pread64", 18: "pwrite64",
@@ -47,4 +67,38 @@ X86_64 = Architecture(
     },
 )  # fmt: skip
 
-BY_ELF_MACHINE = {architecture.elf_machine: architecture for architecture in (X86_64,)}
+AARCH64 = Architecture(
+    name="aarch64",
+    elf_machine=183,
+    stack_pointer=31,
+    frame_pointer=29,
+    call_arguments=(0, 1, 2, 3, 4, 5),
+    prstatus=tuple(range(32)),
+    prstatus_pc=32,
+    prstatus_call_number=8,
+    prstatus_call_result=0,
+    prstatus_thread_pointer=None,
+    return_register=30,
+    call_instruction=bytes.fromhex("010000d4"),
+    signal_return=bytes.fromhex("681180d2 010000d4"),
+    signal_context=312,
+    signal_registers=tuple(range(32)),
+    tid_in_pthread=(0xD0, 0x20),
+    calls={
+        4: "io_getevents", 22: "epoll_pwait", 25: "fcntl", 29: "ioctl", 32: "flock", 56: "openat",
+        57: "close", 61: "getdents64", 63: "read", 64: "write", 65: "readv", 66: "writev",
+        67: "pread64", 68: "pwrite64", 69: "preadv", 70: "pwritev", 71: "sendfile", 72: "pselect6",
+        73: "ppoll", 76: "splice", 79: "newfstatat", 80: "fstat", 81: "sync", 82: "fsync",
+        83: "fdatasync", 95: "waitid", 98: "futex", 101: "nanosleep", 115: "clock_nanosleep",
+        124: "sched_yield", 128: "restart_syscall", 129: "kill", 131: "tgkill",
+        133: "rt_sigsuspend", 137: "rt_sigtimedwait", 182: "mq_timedsend", 183: "mq_timedreceive",
+        188: "msgrcv", 189: "msgsnd", 192: "semtimedop", 193: "semop", 202: "accept",
+        203: "connect", 206: "sendto", 207: "recvfrom", 211: "sendmsg", 212: "recvmsg",
+        215: "munmap", 220: "clone", 221: "execve", 222: "mmap", 227: "msync", 233: "madvise",
+        242: "accept4", 243: "recvmmsg", 260: "wait4", 269: "sendmmsg", 278: "getrandom",
+        286: "preadv2", 287: "pwritev2", 291: "statx", 292: "io_pgetevents", 426: "io_uring_enter",
+        435: "clone3", 441: "epoll_pwait2", 449: "futex_waitv",
+    },
+)  # fmt: skip
+
+BY_ELF_MACHINE = {architecture.elf_machine: architecture for architecture in (X86_64, AARCH64)}

@@ -2,19 +2,29 @@
 
 import os
 from collections.abc import Callable
+from typing import Protocol
 
 from stackpeek import _core
 from stackpeek.linux.descriptor import Descriptor
 
 
-class Memory:
+class Memory(Protocol):
+    def read(self, address: int, size: int) -> bytes:
+        """Return fewer bytes, or none, where the memory ends."""
+
+
+def read_number(memory: Memory, address: int, size: int = 8) -> int:
+    """Zero where there is no memory."""
+    return int.from_bytes(memory.read(address, size), "little")
+
+
+class LiveMemory:
     """An open /proc/PID/mem. It stays with one address space, through exit and exec."""
 
     def __init__(self, file: Descriptor) -> None:
         self.file = file
 
     def read(self, address: int, size: int) -> bytes:
-        """Return fewer bytes, or none, where the memory ends."""
         try:
             return os.pread(self.file.number, size, address)
         except (OSError, OverflowError):

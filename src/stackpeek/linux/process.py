@@ -10,7 +10,7 @@ from stackpeek.errors import NoSuchProcessError, StackpeekError, UnsupportedErro
 from stackpeek.linux import rights
 from stackpeek.linux.descriptor import Descriptor, open_path, read_file
 from stackpeek.linux.maps import Mapping
-from stackpeek.linux.memory import Memory
+from stackpeek.linux.memory import LiveMemory
 from stackpeek.linux.namespaces import PROCFS, explain_missing_pid
 from stackpeek.linux.root import Root, open_regular
 from stackpeek.linux.status import Status
@@ -71,6 +71,11 @@ class LiveProcess:
         fields = (self.thread_file(tid, "stat") or b"").rpartition(b")")[2].split()
         return (int(fields[11]) / _TICKS, int(fields[12]) / _TICKS) if fields else (0, 0)
 
+    def running_seconds(self, tid: int) -> float:
+        """Both together, and to the nanosecond where the kernel keeps such statistics."""
+        fields = (self.thread_file(tid, "schedstat") or b"0").split()
+        return int(fields[0]) / 1e9 or sum(self.cpu_seconds(tid))
+
     def is_much_in_kernel(self, tid: int) -> bool:
         user, kernel = self.cpu_seconds(tid)
         return 4 * kernel > user
@@ -94,6 +99,12 @@ class LiveProcess:
                 return read_file(f"task/{tid}/{name}", self._directory)
             except (FileNotFoundError, ProcessLookupError):
                 return None
+
+    def thread_link(self, tid: int, name: str) -> str | None:
+        try:
+            return os.readlink(f"task/{tid}/{name}", dir_fd=self._directory.number)
+        except OSError:
+            return None
 
     def descriptor_mode(self, tid: int, descriptor: int) -> int:
         """The st_mode of what a thread has open, or 0."""
@@ -136,9 +147,9 @@ class LiveProcess:
             text = os.fsdecode(read_file("cmdline", self._living))
         return tuple(text.rstrip("\0").split("\0"))
 
-    def open_memory(self) -> Memory:
+    def open_memory(self) -> LiveMemory:
         with self._explaining("the memory"):
-            return Memory(open_path("mem", under=self._living))
+            return LiveMemory(open_path("mem", under=self._living))
 
     def open_root(self) -> Root:
         with self._explaining("the files"):

@@ -1,9 +1,11 @@
 """The system call that a thread sleeps in, and what a ptrace stop would do to it."""
 
+import errno
 import stat
 from typing import NamedTuple
 
 from stackpeek.linux.architecture import Architecture
+from stackpeek.linux.memory import Memory
 from stackpeek.linux.process import LiveProcess
 
 # The kernel restarts these after a stop, with what was left of their time-out.
@@ -44,19 +46,20 @@ def read_sleep(process: LiveProcess, tid: int, architecture: Architecture) -> Sl
     return Sleep(call, tuple(arguments), stack_pointer, pc) if stack_pointer else None
 
 
-def interrupted_sleep(words: list[int], architecture: Architecture) -> Sleep | None:
+def interrupted_sleep(words: list[int], memory: Memory, architecture: Architecture) -> Sleep | None:
     """From the registers of a stopped thread. None unless it was waiting in a system call."""
-    number, result = (
-        words[architecture.prstatus_call_number],
-        words[architecture.prstatus_call_result],
-    )
-    if number >> 63 or 2**64 - result not in _INTERRUPTED:
+    number, pc = words[architecture.prstatus_call_number], words[architecture.prstatus_pc]
+    error = 2**64 - words[architecture.prstatus_call_result]
+    if (instruction := architecture.call_instruction) is None:
+        was_waiting = error in _INTERRUPTED
+    else:
+        at = pc - len(instruction) * (error == errno.EINTR)
+        was_waiting = memory.read(at, len(instruction)) == instruction
+    if number >> 63 or not was_waiting:
         return None
     arguments = tuple(words[architecture.prstatus[each]] for each in architecture.call_arguments)
     stack_pointer = words[architecture.prstatus[architecture.stack_pointer]]
-    return Sleep(
-        _name(number, architecture), arguments, stack_pointer, words[architecture.prstatus_pc]
-    )
+    return Sleep(_name(number, architecture), arguments, stack_pointer, pc)
 
 
 def _name(number: int, architecture: Architecture) -> str:
@@ -71,4 +74,6 @@ def stop_goes_unnoticed(process: LiveProcess, tid: int, sleep: Sleep) -> bool:
 
 
 def repeatable_calls(architecture: Architecture) -> list[int]:
+    if architecture.call_instruction is not None:  # the error has overwritten the first argument
+        return []
     return [number for number, name in architecture.calls.items() if name in _REPEATABLE]

@@ -8,6 +8,7 @@ from stackpeek.objects.cache import BinaryCache
 
 if TYPE_CHECKING:
     from stackpeek.objects.debug.debuginfod import Debuginfod
+    from stackpeek.objects.debug.libraries import Libraries
 
 SYSTEM_DEBUG_DIR = "/usr/lib/debug"
 
@@ -21,6 +22,9 @@ class Context(NamedTuple):
     debuginfod: "Debuginfod | None" = None
     procfs: str = PROCFS
     use_lines: bool = True
+    libraries: "Libraries | None" = None
+    use_files: bool = True
+    """Without, a process's modules are read from its memory, as when a file system hangs."""
 
     @property
     def host_debug_dirs(self) -> tuple[str, ...]:

@@ -14,8 +14,12 @@ from stackpeek.objects.debug.info import DebugInfo
 from stackpeek.objects.elf.binary import Binary
 from stackpeek.objects.elf.headers import ET_DYN, ET_EXEC, NotElfError
 
-Route = Literal["map_files", "exe", "root", "host", "debug-dir", "debuginfod", "memory", "given"]
-Proof = Literal["inode", "inode number and build ID", "inode number and age", "content", "build ID"]
+Route = Literal[
+    "map_files", "exe", "root", "host", "library-dir", "debug-dir", "debuginfod", "memory", "given"
+]
+Proof = Literal[
+    "inode", "inode number and build ID", "inode number and age", "content", "build ID", "layout"
+]
 
 
 class Shortfall(NamedTuple):
@@ -106,7 +110,9 @@ class ObjectFile:
 
     def report_faults(self) -> list[str]:
         """The damage met so far. Each is also a warning, once."""
-        faults = [f"{path} {fault}" for binary, path in self._binaries for fault in binary.faults]
+        # Of an image in memory, parts may be missing. Its shortfall says so already.
+        files = self._binaries[self.origin.shortfall is not None :]
+        faults = [f"{path} {fault}" for binary, path in files for fault in binary.faults]
         if self.debug.fault:
             faults.append(f"the DWARF of {self.path} is damaged: {self.debug.fault}")
         for fault in faults:

@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections.abc import Callable
 
-from stackpeek.objects.spaces.view import TargetView
+from stackpeek.linux.root import Root
 
 _LARGEST = 16 << 20
 _CLOCK_TICK = 0.01
@@ -12,9 +13,11 @@ _CODING = re.compile(rb"(?:[^\n]*\n)??[ \t\f]*#[^\n]*?coding[:=][ \t]*([-\w.]+)"
 
 
 class SourceFiles:
-    def __init__(self, view: TargetView) -> None:
-        self._view = view
-        self._started = view.process.started()
+    def __init__(self, root: Root | None, absolute: Callable[[str], str], started: float) -> None:
+        """`absolute` makes a path start at the root."""
+        self._root = root
+        self._absolute = absolute
+        self._started = started
         self._newer: set[str] = set()
         self._files: dict[str, tuple[list[bytes], str]] = {}
 
@@ -37,10 +40,10 @@ class SourceFiles:
         return path in self._newer
 
     def _read(self, path: str) -> bytes:
-        if self._view.root is None or path.startswith("<"):
+        if self._root is None or path.startswith("<"):
             return b""
         try:
-            with self._view.root.open(self._view.absolute(path)) as file:
+            with self._root.open(self._absolute(path)) as file:
                 # Files of /proc have no size. Reading one may block, or tell of us instead.
                 size = (info := os.fstat(file.number)).st_size
                 if info.st_mtime > self._started + _CLOCK_TICK:

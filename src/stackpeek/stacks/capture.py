@@ -1,25 +1,15 @@
-"""Copying threads out of a live process, with as little disturbance as there can be."""
+"""What is copied of a thread, from a live process or from a core."""
 
-import errno
-import os
-import time
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from stackpeek import _core
 from stackpeek.cpython.frames import Chain, Records
-from stackpeek.linux import rights, syscalls
+from stackpeek.linux import syscalls
 from stackpeek.linux.architecture import Architecture
-from stackpeek.linux.maps import Mapping
 from stackpeek.linux.memory import Memory
-from stackpeek.linux.namespaces import procfs_is_ours
-from stackpeek.linux.process import LiveProcess
-from stackpeek.linux.status import Status
 from stackpeek.linux.syscalls import Sleep
+from stackpeek.model import Frame
 
 MOST_FRAMES = 100_000
-_SECONDS_TO_STOP = 1.0
-_SECONDS_TO_NAP = 0.02
-_TRIES_WHILE_ASLEEP = 3
 
 
 class Plan(NamedTuple):
@@ -41,146 +31,39 @@ class Copy(NamedTuple):
 class Capture(NamedTuple):
     """One thread at one moment, raw."""
 
-    status: Status
+    ns_tid: int
+    name: str
     state: str
     sleep: Sleep | None
     copy: Copy
     registers: dict[int, int]
     """Those that are known, by their DWARF numbers."""
     pc: int | None
+    kernel: tuple[Frame, ...] = ()
+    has_all_registers: bool = False
     paused: bool = False
     obstacle: str | None = None
     """Why the thread could not be stopped."""
+    loss: str | None = None
+    """Why some of its memory may be missing."""
 
 
-class Capturer:
+class Capturer(Protocol):
     """A thread that is gone gives None."""
 
-    def __init__(
-        self,
-        process: LiveProcess,
-        memory: Memory,
-        mappings: list[Mapping],
-        architecture: Architecture,
-    ) -> None:
-        self._process = process
-        self._architecture = architecture
-        self._memory = memory  # the copier only borrows its descriptor
-        # A library's headers, with its build ID, show afterwards which one lay there at a stop.
-        code = {mapping.file_key for mapping in mappings if mapping.executable and mapping.has_file}
-        self._headers = tuple((m.start, 1) for m in mappings if not m.offset and m.file_key in code)
-        self._copier = _core.Copier(memory.file.number, [mapping.end for mapping in mappings])
+    def capture(self, plans: dict[int, Plan]) -> dict[int, Capture | None]: ...
 
-    def asleep(self, tid: int, plan: Plan) -> Capture | None:
-        """Copy a thread without its noticing. None also if it runs."""
-        process, architecture = self._process, self._architecture
-        before = process.thread_status(tid)
-        for _ in range(_TRIES_WHILE_ASLEEP):
-            sleep = syscalls.read_sleep(process, tid, architecture)
-            if before is None or sleep is None:
-                break
-            copy = Copy(*self._copier.copy(sleep.stack_pointer, plan))
-            # Had it run meanwhile, it would still be running or have left the CPU once more.
-            still_asleep = syscalls.read_sleep(process, tid, architecture) == sleep
-            after = process.thread_status(tid)
-            if still_asleep and after is not None and after.switches == before.switches:
-                return self._of_sleeper(after, sleep, copy)
-            before = after
-        return self._in_long_call(tid, plan)
-
-    def _in_long_call(self, tid: int, plan: Plan) -> Capture | None:
-        """A long transfer naps and wakes within one call, and a stop would cut it short."""
-        process = self._process
-        deadline = time.monotonic() + _SECONDS_TO_NAP * process.is_much_in_kernel(tid)
-        seen = None
-        while time.monotonic() < deadline:
-            if sleep := syscalls.read_sleep(process, tid, self._architecture):
-                if syscalls.stop_goes_unnoticed(process, tid, sleep):
-                    break
-                copy = Copy(*self._copier.copy(sleep.stack_pointer, plan))
-                now = sleep, copy.stacks, copy.chains
-                if now == seen and (status := process.thread_status(tid)):
-                    return self._of_sleeper(status, sleep, copy)
-                seen = now
-        return None
-
-    def _of_sleeper(self, status: Status, sleep: Sleep, copy: Copy) -> Capture:
-        registers = dict(zip(self._architecture.call_arguments, sleep.arguments, strict=False))
-        registers[self._architecture.stack_pointer] = sleep.stack_pointer
-        return Capture(status, status.state.replace("R", "S"), sleep, copy, registers, sleep.pc)
-
-    def running(self, tid: int, plan: Plan, obstacle: str) -> Capture | None:
-        """Copy what there is to be had of a thread that moves: its Python frames, with luck."""
-        status = self._process.thread_status(tid)
-        if status is None:
-            return None
-        copy = Copy(*self._copier.copy(0, plan))
-        return Capture(status, status.state, None, copy, {}, None, False, obstacle)
+    def again(self, tid: int, plan: Plan, stop: bool) -> Capture | None: ...
 
     def may_stop(self, tid: int, capture: Capture) -> bool:
-        """Whether a sleeping thread would stop at once, and not notice."""
-        if capture.state == "T":
-            return True
-        sleep = capture.sleep
-        return (
-            capture.state == "S"
-            and sleep is not None
-            and syscalls.stop_goes_unnoticed(self._process, tid, sleep)
-        )
+        """Whether a stop would show more registers, come at once, and go unnoticed."""
 
-    def stopped(self, plans: dict[int, Plan]) -> dict[int, Capture | None]:
-        """Stop these threads together, for as long as it takes to copy them."""
-        process, architecture = self._process, self._architecture
-        if obstacle := self._obstacle_to_any_stop():
-            return {tid: self._unstopped(tid, plan, obstacle) for tid, plan in plans.items()}
-        # Looked up through the pinned process, which shows that each id is still its thread's.
-        statuses = {tid: status for tid in plans if (status := process.thread_status(tid))}
-        first = next(iter(statuses), None)
-        results = self._copier.stop_and_copy(
-            [
-                (tid, plans[tid]._replace(spans=plans[tid].spans + self._headers * (tid == first)))
-                for tid in statuses
-            ],
-            (
-                architecture.prstatus[architecture.stack_pointer],
-                architecture.prstatus_call_number,
-                architecture.prstatus_call_result,
-            ),
-            syscalls.repeatable_calls(architecture),
-            _SECONDS_TO_STOP,
-        )
-        captures: dict[int, Capture | None] = dict.fromkeys(plans)
-        for (tid, status), (error, words, copy) in zip(statuses.items(), results, strict=True):
-            if error:
-                captures[tid] = self._unstopped(tid, plans[tid], self._explain(error, status))
-                continue
-            captures[tid] = self._of_stopped(status, words, Copy(*copy))
-        return captures
 
-    def _of_stopped(self, status: Status, words: list[int], copy: Copy) -> Capture:
-        """`status` is from just before the stop. The registers have the last word."""
-        architecture = self._architecture
-        registers = {number: words[at] for number, at in enumerate(architecture.prstatus)}
-        sleep = syscalls.interrupted_sleep(words, architecture)
-        state = status.state if status.state not in "RS" else "S" if sleep else "R"
-        return Capture(status, state, sleep, copy, registers, words[architecture.prstatus_pc], True)
-
-    def _unstopped(self, tid: int, plan: Plan, obstacle: str) -> Capture | None:
-        capture = self.asleep(tid, plan)
-        return capture._replace(obstacle=obstacle) if capture else self.running(tid, plan, obstacle)
-
-    def _obstacle_to_any_stop(self) -> str | None:
-        if not procfs_is_ours(self._process.procfs):
-            return "it cannot be stopped from another PID namespace. Share the host's."
-        if self._process.pid == os.getpid():
-            return "a process cannot stop its own threads. Dump it from another process."
-        return None
-
-    def _explain(self, error: int, status: Status) -> str:
-        if error == errno.ETIMEDOUT:
-            return f"it did not stop within {_SECONDS_TO_STOP:g} s. It is busy inside the kernel."
-        if status.tracer:
-            return rights.explain_tracer(status.tracer, self._process.procfs)
-        if error == errno.EPERM:
-            return str(rights.denied(self._process.pid, "stop a thread of", self._process.procfs))
-        return f"it cannot be stopped: {os.strerror(error)}."
+def of_registers(
+    ns_tid: int, name: str, words: list[int], copy: Copy, memory: Memory, architecture: Architecture
+) -> Capture:
+    """`words` are those of NT_PRSTATUS."""
+    registers = {number: words[at] for number, at in enumerate(architecture.prstatus)}
+    sleep = syscalls.interrupted_sleep(words, memory, architecture)
+    state, pc = "S" if sleep else "R", words[architecture.prstatus_pc]
+    return Capture(ns_tid, name, state, sleep, copy, registers, pc, has_all_registers=True)

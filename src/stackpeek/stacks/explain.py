@@ -13,12 +13,13 @@ def _where(found: Symbol | Miss) -> str:
 
 
 def truncation(thread: RawThread, names: Mapping[int, Symbol | Miss]) -> str | None:
-    if thread.capture.status.has_exited:
+    if thread.capture.state in "ZX":
         return "the thread has exited"
     reasons = [_native_truncation(thread, names)]
     if not all(each.stack.complete for each in thread.python):
-        reasons.append("some Python frames are damaged, or changed as they were read")
-    return "; ".join(filter(None, reasons)) or None
+        loss = thread.capture.loss
+        reasons.append(loss or "some Python frames are damaged, or changed as they were read")
+    return "; ".join(dict.fromkeys(filter(None, reasons))) or None
 
 
 def _native_truncation(thread: RawThread, names: Mapping[int, Symbol | Miss]) -> str | None:
@@ -32,9 +33,11 @@ def _native_truncation(thread: RawThread, names: Mapping[int, Symbol | Miss]) ->
     last = walk.frames[-1]
     found = names[last.instruction]
     where = _where(found)
-    if walk.end == "lacks-register" and not capture.paused:
+    if walk.end == "lacks-register" and not capture.has_all_registers:
         remedy = capture.obstacle or "--stop gets the rest"
         return f"unwinding {where} needs a register that only a stop shows: {remedy}".rstrip(".")
+    if walk.end == "lacks-memory" and capture.loss:
+        return capture.loss
     if last.lacks_cfi:
         if isinstance(found, Miss) and found.reason in ("unreadable", "file-changed", "corrupt"):
             return found.detail

@@ -11,8 +11,6 @@ from stackpeek.model import Frame, InlinedCall, Miss, Symbol
 from stackpeek.stacks.plumbing import is_plumbing, mark_nameless
 from stackpeek.stacks.unwind import NativeFrame, Walk
 
-_EVALUATOR = "_PyEval_EvalFrameDefault"
-
 
 class Merged(NamedTuple):
     frames: list[Frame]
@@ -22,7 +20,11 @@ class Merged(NamedTuple):
 
 
 def merge(
-    walk: Walk, names: Mapping[int, Symbol | Miss], entries: list[Entry], interpreter: str | None
+    walk: Walk,
+    names: Mapping[int, Symbol | Miss],
+    entries: list[Entry],
+    interpreter: str | None,
+    evaluator: str,
 ) -> Merged:
     """`entries` are innermost first. `interpreter` is the module that holds CPython."""
     frames: list[Frame] = []  # innermost first until the end
@@ -31,16 +33,14 @@ def merge(
         calls = _native_frames(native, names[native.instruction], interpreter)
         python: list[Frame] = []
         while waiting and _holds(native, waiting[-1].marker):
-            python += waiting.pop().frames
+            python += (call.frame for call in waiting.pop().calls)
         if python:
             # What is inlined into the evaluator was called by the Python code.
-            at = next(
-                (i for i, call in enumerate(calls) if call.name == _EVALUATOR), len(calls) - 1
-            )
+            at = next((i for i, call in enumerate(calls) if call.name == evaluator), len(calls) - 1)
             calls[at : at + 1] = [*python, calls[at]._replace(plumbing=True)]
         frames += calls
     for entry in reversed(waiting):
-        frames += entry.frames
+        frames += (call.frame for call in entry.calls)
     # Beyond the end of a walk that was cut short, outermost is the right place.
     reached = walk.frames[-1].stack_pointer if walk.frames else 0
     beyond = walk.end != "complete" and all((e.marker or reached) >= reached for e in waiting)

@@ -8,6 +8,7 @@ from stackpeek.model import Frame
 _ANYWHERE = re.compile(
     # How every thread begins.
     r"_start|_*libc_start_(call_)?main.*|libc_start_main_stage2|start_thread|_*(GI_+)?clone3?"
+    r"|thread_start"
     r"|execute_native_thread_routine|std::thread::_State_impl<.*"
     # The C library's way from a waiting function to the kernel.
     r"|__futex_abstimed_wait.*|__pthread_cond_wait_common|do_futex_wait|futex_wait"
@@ -26,6 +27,9 @@ _IN_INTERPRETER = re.compile(
     r"|_PyObject_(Call|Fast).*|slot_.*|wrap_.*|gen_.*|_gen_.*|PyIter_(Send|Next)|context_run"
     r"|builtin_(exec|eval|next|__build_class__|__import__)(_impl)?"
     r"|(_?PyImport_|import_).*|_?pyrun_.*|_?PyRun_.*|run_(mod|eval_code_obj)"
+    r"|call_function.*|fast_function|function_(call|code_fastcall)|(ext_)?do_call"
+    r"|(instance)?method_call|_?PyFunction_FastCall.*|_PyMethod(Def|Descr)_.*|_?TAIL_CALL_.*"
+    r"|_Py_(Call|BuiltinCall|VectorCall)\w*|_PyCall\w*"
     r"|pymain_.*|Py_(Run|Bytes)?Main|main|thread_run|t_bootstrap|pythread_wrapper)"
 )
 

@@ -1,14 +1,19 @@
 """From a raw thread and the names of its addresses to the finished record."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 
 from stackpeek.cpython.frames import Entry
 from stackpeek.cpython.runtime import Runtime
-from stackpeek.model import Frame, Miss, Symbol, Thread, Wait
+from stackpeek.model import Frame, Miss, Symbol, Thread
 from stackpeek.objects.sources import SourceFiles
-from stackpeek.stacks import explain
+from stackpeek.stacks import explain, markers
 from stackpeek.stacks.merge import merge
 from stackpeek.stacks.reader import RawThread
+
+_COLLECTS = re.compile(
+    r"collect(_with_callback|_generations)?|gc_collect\w*|_?PyGC_Collect\w*|_Py_RunGC"
+)
 
 
 class ThreadBuilder:
@@ -23,36 +28,64 @@ class ThreadBuilder:
         self._sources = sources
         self._names = names
         self._thread_names = thread_names
+        self._runtime = runtime
         self._interpreter = runtime.file.path if runtime else None
+        self._evaluator = markers.EVALUATORS[bool(runtime and runtime.layout.str_state is None)]
         self._native = native
 
-    def build(self, tid: int, thread: RawThread) -> Thread:
-        capture = thread.capture
-        frames, paired = merge(thread.walk, self._names, _entries(thread), self._interpreter)
-        python_names = (self._thread_names.get(each.state.ident) for each in thread.python)
-        frames = list(map(self._with_source, frames))
+    def build(self, tid: int, thread: RawThread, is_only_python: bool) -> Thread:
+        capture, names, entries = thread.capture, self._names, _entries(thread)
+        greenlet = entries and markers.within_greenlet(thread.walk, names, entries, self._evaluator)
+        thread = thread._replace(walk=greenlet or thread.walk)
+        has_frame_objects = self._runtime and self._runtime.layout.frame_owner is None
+        if has_frame_objects and not any(entry.marker for entry in entries):
+            entries = markers.by_counting(thread.walk, names, entries, self._evaluator)
+        frames, paired = merge(thread.walk, names, entries, self._interpreter, self._evaluator)
+        frames = self.with_sources(frames)
         files = dict.fromkeys(frame.file for frame in frames if frame.source and frame.file)
-        edits = [
-            f"{file} was written after the process started, and its lines may be others now"
-            for file in filter(self._sources.is_newer, files)
+        notes = [
+            *explain.notes(thread, names, paired or not self._native),
+            *["it runs a greenlet, and --tasks shows the suspended ones"] * bool(greenlet),
+            *(
+                f"{file} was written after the process started, and its lines may be others now"
+                for file in filter(self._sources.is_newer, files)
+            ),
         ]
+        python_names = (self._thread_names.get(each.state.ident) for each in thread.python)
         return Thread(
             tid=tid,
-            ns_tid=capture.status.ids[-1],
-            name=next(filter(None, python_names), capture.status.name),
+            ns_tid=capture.ns_tid,
+            name=next(filter(None, python_names), capture.name),
             state=capture.state,
             holds_gil=any(each.holds_gil for each in thread.python),
-            waiting_on=Wait(capture.sleep.call) if capture.sleep and capture.sleep.call else None,
-            frames=tuple(frames),
-            truncated=explain.truncation(thread, self._names),
+            waiting_on=None,
+            frames=(*frames, *capture.kernel * self._native),
+            truncated=explain.truncation(thread, names),
             paused=capture.paused,
-            notes=(*explain.notes(thread, self._names, paired or not self._native), *edits),
+            notes=tuple(notes),
+            collects_garbage=self._collects_garbage(thread, frames, is_only_python),
         )
 
-    def _with_source(self, frame: Frame) -> Frame:
-        if frame.kind != "python" or frame.file is None or frame.line is None:
-            return frame
-        return frame._replace(source=self._sources.line(frame.file, frame.line))
+    def _collects_garbage(
+        self, thread: RawThread, frames: list[Frame], is_only_python: bool
+    ) -> bool | None:
+        """The interpreter's flag does not say which thread, as a finalizer may give up the GIL."""
+        flags = {each.is_collecting for each in thread.python}
+        if self._runtime is None or flags <= {False}:
+            return False
+        names = (frame.name or "" for frame in frames if frame.module == self._interpreter)
+        if any(map(_COLLECTS.fullmatch, names)) or (True in flags and is_only_python):
+            return True
+        is_whole = self._native and thread.walk.end == "complete"
+        return False if is_whole and not self._runtime.file.is_stripped else None
+
+    def with_sources(self, frames: Sequence[Frame]) -> list[Frame]:
+        return [
+            frame._replace(source=self._sources.line(frame.file, frame.line))
+            if frame.kind == "python" and frame.file is not None and frame.line is not None
+            else frame
+            for frame in frames
+        ]
 
 
 def _entries(thread: RawThread) -> list[Entry]:

@@ -1,5 +1,6 @@
 """From a capture to native frames."""
 
+import struct
 from typing import NamedTuple
 
 from stackpeek import _core
@@ -9,6 +10,9 @@ from stackpeek.objects.spaces.space import AddressSpace
 from stackpeek.stacks.capture import MOST_FRAMES, Capture
 
 _HEADERS = 800  # holds the build ID. Code, in which a debugger may put breakpoints, comes later
+_MOST_SIGNALS = 64
+
+_Start = tuple[int, dict[int, int]]
 
 
 class NativeFrame(NamedTuple):
@@ -40,7 +44,14 @@ class StackWalker:
         self.space = space
         self.architecture = architecture
         self.unsteady: set[Mapping] = set()
-        self._unwinder = _core.Unwinder(architecture.stack_pointer, architecture.frame_pointer)
+        # The main stack lies at the top, and a signature in the bits above that.
+        self._mask = (1 << (space.mappings[-1].end - 1).bit_length()) - 1 if space.mappings else 0
+        self._unwinder = _core.Unwinder(
+            architecture.stack_pointer,
+            architecture.frame_pointer,
+            architecture.return_register is None,
+            self._mask,
+        )
 
     def note_changes(self) -> None:
         """Call this right after a capture: code may have been replaced since the map was read."""
@@ -61,12 +72,61 @@ class StackWalker:
     def walk(self, capture: Capture) -> Walk:
         if capture.pc is None:
             return Walk([], "lacks-register")
+        frames: list[NativeFrame] = []
+        start: _Start | None = capture.pc, capture.registers
+        for _ in range(_MOST_SIGNALS):
+            if start is None:
+                break
+            walk, start = self._up_to_a_signal(start, capture)
+            frames += walk.frames
+        return walk._replace(frames=frames)
+
+    def _up_to_a_signal(self, start: _Start, capture: Capture) -> tuple[Walk, _Start | None]:
+        """With the registers to go on from, where the core cannot get past a signal by itself."""
+        walk = self._unwind(*start, capture)
+        if not walk.frames and capture.has_all_registers:
+            return self._after_wild_call(*start, capture) or walk, None
+        for index, frame in enumerate(walk.frames):
+            is_stuck = frame.is_signal_frame and index + 1 == len(walk.frames)
+            # musl and the vDSO of aarch64 have no unwind information for their way back.
+            if is_stuck or (frame.lacks_cfi and self._returns_from_signal(frame.pc)):
+                signal = frame._replace(is_return=False, lacks_cfi=False, is_signal_frame=True)
+                if interrupted := self._interrupted(frame.stack_pointer, capture):
+                    return walk._replace(frames=[*walk.frames[:index], signal]), interrupted
+        return walk, None
+
+    def _unwind(self, pc: int, registers: dict[int, int], capture: Capture) -> Walk:
         while True:
-            frames, end, address = self._unwinder.unwind(
-                capture.pc, capture.registers, capture.copy.stacks, MOST_FRAMES
-            )
+            stacks = capture.copy.stacks
+            frames, end, address = self._unwinder.unwind(pc, registers, stacks, MOST_FRAMES)
             if end != "unknown-code" or not self._declare_code(address):
                 return Walk(list(map(NativeFrame._make, frames)), end, address)
+
+    def _returns_from_signal(self, pc: int) -> bool:
+        code, region = self.architecture.signal_return, self.space.region_at(pc)
+        return region is not None and region.file.elf.read_at(pc - region.bias, len(code)) == code
+
+    def _interrupted(self, stack_pointer: int, capture: Capture) -> _Start | None:
+        places = self.architecture.signal_registers
+        words = _words(capture, stack_pointer + self.architecture.signal_context, len(places) + 1)
+        return (words[-1], {n: words[at] for n, at in enumerate(places)}) if words else None
+
+    def _after_wild_call(self, pc: int, registers: dict[int, int], capture: Capture) -> Walk | None:
+        """A call through a bad pointer faults at once, with the return address still in place."""
+        if not self.space.has_exited:  # in a live process, it is code that is newer than the map
+            return None
+        number, link = self.architecture.stack_pointer, self.architecture.return_register
+        below = above = registers[number]
+        if link is None:
+            back, above = (_words(capture, below, 1) or (0,))[0], below + 8
+        else:
+            back = registers[link] & self._mask
+        walk = self._unwind(back - 1, registers | {number: above}, capture)
+        if not walk.frames or walk.frames[0].lacks_cfi:
+            return None
+        caller = walk.frames[0]._replace(pc=back, is_return=True)
+        wild = NativeFrame(pc, below, above, False, False, False)
+        return walk._replace(frames=[wild, caller, *walk.frames[1:]])
 
     def _declare_code(self, address: int) -> bool:
         mapping = self.space.mapping_at(address)
@@ -81,3 +141,11 @@ class StackWalker:
             end = min((r.start for r in regions if r.start > address), default=mapping.end)
             self._unwinder.add_code(start, end, 0, [])
         return True
+
+
+def _words(capture: Capture, address: int, count: int) -> tuple[int, ...]:
+    """Empty if they lie outside the copied stacks."""
+    for start, data in capture.copy.stacks:
+        if 0 <= address - start <= len(data) - 8 * count:
+            return struct.unpack_from(f"<{count}Q", data, address - start)
+    return ()

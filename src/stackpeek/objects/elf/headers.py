@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,13 +12,13 @@ Reader = Callable[[int, int], memoryview]
 """From (file offset, size) to the bytes there. Gives fewer where they end."""
 
 MAGIC = b"\x7fELF"
-ET_EXEC, ET_DYN = 2, 3
+ET_EXEC, ET_DYN, ET_CORE = 2, 3, 4
 PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 4, 0x6474E550
 SHT_SYMTAB, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 2, 7, 8, 11
 SHF_ALLOC, SHF_EXECINSTR, SHF_COMPRESSED = 0x2, 0x4, 0x800
 
 _NT_GNU_BUILD_ID = 3
-_SHN_XINDEX = 0xFFFF
+_SHN_XINDEX = _PN_XNUM = 0xFFFF
 _MOST_SECTIONS = 1 << 20
 _LONGEST_NOTES = 1 << 16
 _LONGEST_SECTION_NAME = 256
@@ -76,7 +76,12 @@ class Elf:
         fields = struct.unpack_from(f"<HH4x3{self.word}4x6H", header, 16)
         self.type: int = fields[0]
         self.machine: int = fields[1]
-        self.segments = self._read_segments(offset=fields[3], count=fields[7])
+        count = fields[7]
+        if (
+            count == _PN_XNUM and self.type == ET_CORE
+        ):  # the number is in the first section's header
+            count = min(self.table(f"<{12 + 4 * self.word_size}xI", fields[4], 1)[0][0], 1 << 22)
+        self.segments = self._read_segments(fields[3], count)
         self.loads = [segment for segment in self.segments if segment.type == PT_LOAD]
         self.sections: list[Section] = []
         self.lost_sections = False
@@ -194,16 +199,26 @@ class Elf:
         return None
 
 
-def find_build_id(notes: bytes, alignment: int) -> bytes | None:
+def parse_notes(notes: bytes, alignment: int) -> Iterator[tuple[bytes, int, bytes]]:
+    """The owner, type and content of each whole note."""
     position = 0
     while position + 12 <= len(notes):
         name_size, size, kind = struct.unpack_from("<III", notes, position)
-        name = notes[position + 12 : position + 12 + name_size]
         start = position + 12 + name_size
         start += -start % alignment
-        if kind == _NT_GNU_BUILD_ID and name == b"GNU\0" and start + size <= len(notes):
-            return notes[start : start + size]
+        if start + size <= len(notes):
+            yield (
+                notes[position + 12 : position + 12 + name_size],
+                kind,
+                notes[start : start + size],
+            )
         position = start + size + -size % alignment
+
+
+def find_build_id(notes: bytes, alignment: int) -> bytes | None:
+    for owner, kind, content in parse_notes(notes, alignment):
+        if kind == _NT_GNU_BUILD_ID and owner == b"GNU\0":
+            return content
     return None
 
 

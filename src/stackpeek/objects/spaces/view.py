@@ -5,7 +5,7 @@ import posixpath
 
 from stackpeek.errors import PermissionDeniedError
 from stackpeek.linux.maps import Mapping
-from stackpeek.linux.memory import Memory
+from stackpeek.linux.memory import LiveMemory
 from stackpeek.linux.process import LiveProcess
 from stackpeek.linux.root import Root
 
@@ -15,7 +15,7 @@ class TargetView:
 
     def __init__(self, process: LiveProcess, earlier: "TargetView | None" = None) -> None:
         self.process = process
-        self.memory: Memory | None = None
+        self.memory: LiveMemory | None = None
         self.root: Root | None = None
         try:
             self.root = process.open_root()

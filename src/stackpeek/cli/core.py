@@ -1,0 +1,36 @@
+"""stackpeek core"""
+
+import argparse
+
+import stackpeek
+from stackpeek.cli import stacks
+
+_EXAMPLES = """\
+examples:
+  stackpeek core core.4139                  a crash on this machine
+  stackpeek core core.zst --root ./image    a crash in a container, with its files
+"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Show every thread's stack in a core file, the crashed one first."
+    parser.epilog = _EXAMPLES
+    parser.set_defaults(run=run)
+    parser.add_argument(
+        "core", metavar="CORE", help="from the kernel or gcore; also gzip, zstd, xz"
+    )
+    parser.add_argument(
+        "executable", nargs="?", metavar="EXECUTABLE", help="if it is not where the core says"
+    )
+    parser.add_argument("--root", metavar="DIR", help="the file tree that the process saw")
+    stacks.add_options(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    try:
+        report = stackpeek.dump_core(
+            options.core, options.executable, root=options.root, **stacks.keywords(options)
+        )
+    except stackpeek.StackpeekError as error:
+        report = stackpeek.Report((), (stackpeek.Failure(options.core, str(error)),))
+    return stacks.show(report, options)

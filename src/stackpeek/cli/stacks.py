@@ -1,0 +1,70 @@
+"""What `dump` and `core` share: the flags that choose what to show, and the showing."""
+
+import argparse
+import sys
+from typing import Any
+
+import stackpeek
+from stackpeek.cli import arguments, console, sources
+from stackpeek.formats.terminal import Palette, wants_color
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    arguments.add_output_options(parser, "print one JSON document, with every frame")
+    parser.add_argument("--native", action="store_true", help="show native frames (the default)")
+    frames = parser.add_mutually_exclusive_group()
+    for flag, text in (
+        ("--no-native", "show Python frames only"),
+        ("--native-last", "show only the native frames below the last Python frame"),
+        ("--native-all", "fold and shorten nothing"),
+    ):
+        frames.add_argument(flag, action="store_true", help=text)
+    parser.add_argument(
+        "-l", "--locals", action="store_true", help="show arguments and local variables"
+    )
+    parser.add_argument(
+        "--tasks", action="store_true", help="also show suspended asyncio tasks and greenlets"
+    )
+    for flag, text in (
+        ("--lib-search-path", "folders with copies of the libraries"),
+        ("--lib-search-root", "the same, with all their subfolders"),
+    ):
+        arguments.add_folders(parser, flag, text)
+    arguments.add_debug_options(parser)
+
+
+def keywords(options: argparse.Namespace) -> dict[str, Any]:
+    return {
+        "native": not options.no_native,
+        "locals": options.locals,
+        "tasks": options.tasks,
+        "library_dirs": options.lib_search_path,
+        "library_roots": options.lib_search_root,
+        "debug_dirs": options.debug_dirs,
+        "debug_info": options.debug_info,
+        "download": options.download,
+    }
+
+
+def show(report: stackpeek.Report, options: argparse.Namespace) -> int:
+    if options.json:
+        from stackpeek.formats.report_json import report_object
+
+        console.write(console.json_lines([report_object(report)]))
+    else:
+        from stackpeek.formats.report_text import report_text
+        from stackpeek.formats.stack_text import Style
+
+        palette = Palette(wants_color(sys.stdout) and not options.no_color)
+        style = Style(palette, not options.native_all, options.native_last)
+        console.write([report_text(report, style)])
+    for process in report.processes:
+        if options.verbose:
+            sources.show_modules(process.modules)
+        for message in process.warnings:
+            console.warning(message)
+    for failure in report.errors:
+        console.error(failure.message)
+    if not report.errors:
+        return console.DONE
+    return console.PARTLY_DONE if report.processes else console.FAILED

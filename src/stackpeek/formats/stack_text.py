@@ -1,0 +1,119 @@
+"""A stack as text that reads like a Python traceback: the most recent call is last."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from stackpeek.formats.signatures import shorten
+from stackpeek.formats.terminal import Palette, printable
+from stackpeek.model import Frame
+
+_ABI_TAG = re.compile(r"\.cpython-[\w-]+(?=\.so)")
+_NAME_COLUMN = 56
+_LONGEST_CYCLE = 12
+_FEWEST_REPEATS = 4
+
+
+class Style(NamedTuple):
+    palette: Palette
+    fold: bool = True
+    native_last: bool = False
+    """Show native frames only below the last Python frame."""
+
+
+def stack_lines(frames: Sequence[Frame], style: Style, is_blocked: bool) -> list[str]:
+    blocks = list(_blocks(shown_frames(frames, style, is_blocked), style))
+    return list(_without_repeats(blocks, style.palette)) if style.fold else blocks
+
+
+def shown_frames(all_frames: Sequence[Frame], style: Style, is_blocked: bool) -> list[Frame]:
+    """Of an ordinary sleep, the kernel's innermost frame says all that there is to say."""
+    frames = [frame for frame in all_frames if frame.kind != "kernel"]
+    kernel = list(all_frames[len(frames) :])
+    if style.fold:
+        kernel = [frame for frame in kernel if not frame.plumbing] or kernel[-1:]
+        kernel = kernel if is_blocked else kernel[-1:]
+    last_python = max((i for i, frame in enumerate(frames) if frame.kind == "python"), default=0)
+    shown = [
+        frame
+        for index, frame in enumerate(frames)
+        if frame.kind == "python"
+        or not ((style.fold and frame.plumbing) or (style.native_last and index < last_python))
+    ]
+    # The module that the thread is in always shows.
+    if frames and not (shown and shown[-1].module == frames[-1].module):
+        shown.append(frames[-1])
+    return shown + kernel
+
+
+def _blocks(frames: list[Frame], style: Style) -> Iterator[str]:
+    def run_key(frame: Frame) -> tuple[str | None] | None:
+        return (frame.module,) if style.fold and frame.miss else None
+
+    for key, group in groupby(frames, run_key):
+        run = list(group)
+        if key is not None and len(run) > 2:
+            label = f"… {len(run) - 1} frames without a name"
+            yield _native_line(label, _module_name(key[0], style), style.palette)
+            run = run[-1:]
+        for frame in run:
+            yield _python(frame, style.palette) if frame.kind == "python" else _native(frame, style)
+
+
+def _python(frame: Frame, palette: Palette) -> str:
+    line = f", line {frame.line}" if frame.line is not None else ""
+    name = palette.python(frame.qualname or frame.name or "?")
+    text = printable(f'  File "{frame.file or "?"}"{line}, in ') + name
+    lines = [text, *[f"    {printable(frame.source or '')}"] * bool(frame.source)]
+    for name, value, is_argument in frame.locals or ():
+        kind = palette.faint("argument" if is_argument else "local   ")
+        lines.append(f"      {kind} {printable(f'{name} = {value}')}")
+    return "\n".join(lines)
+
+
+def _basename(path: str | None) -> str:
+    return posixpath.basename(path or "")
+
+
+def _module_name(path: str | None, style: Style) -> str:
+    return _ABI_TAG.sub("", _basename(path)) if style.fold else _basename(path)
+
+
+def _native(frame: Frame, style: Style) -> str:
+    where = _module_name(frame.module, style)
+    if frame.file and frame.line:
+        where += f"  {_basename(frame.file) if style.fold else frame.file}:{frame.line}"
+    if frame.name is not None:
+        is_generated = frame.file_offset is None  # a JIT compiler's names follow no rules
+        name = shorten(frame.name) if style.fold and not is_generated else frame.name
+    elif frame.file_offset is not None:
+        name = f"<no-symbol> at offset {frame.file_offset:#x}"
+    else:
+        name = f"<no-symbol> at {frame.address or 0:#x}"
+    return _native_line(name + (" [inlined]" if frame.inlined else ""), where, style.palette)
+
+
+def _native_line(name: str, where: str, palette: Palette) -> str:
+    padding = " " * max(2, _NAME_COLUMN - len(printable(name))) if where else ""
+    return f"  {palette.faint('|')} {palette.native(name)}{padding}{palette.faint(where)}"
+
+
+def _without_repeats(blocks: list[str], palette: Palette) -> Iterator[str]:
+    """Show a recursion once."""
+    start = 0
+    while start < len(blocks):
+        length, times = 1, 1
+        for period in range(1, _LONGEST_CYCLE + 1):
+            end = start + period
+            while end < len(blocks) and blocks[end] == blocks[end - period]:
+                end += 1
+            if (end - start) // period >= _FEWEST_REPEATS:
+                length, times = period, (end - start) // period
+                break
+        yield from blocks[start : start + length]
+        if times > 1:
+            what = "frame" if length == 1 else f"{length} frames"
+            yield palette.faint(f"  [the {what} above, {times - 1} more times]")
+        start += length * times

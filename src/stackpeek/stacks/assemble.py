@@ -1,0 +1,106 @@
+"""The part of the road that live processes and cores share: from raw threads to a record."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from stackpeek.cpython.discovery import Python
+from stackpeek.cpython.runtime import Runtime
+from stackpeek.linux.architecture import Architecture
+from stackpeek.linux.memory import Memory
+from stackpeek.linux.process import LiveProcess
+from stackpeek.model import Miss, Process, Symbol, Task
+from stackpeek.objects.sources import SourceFiles
+from stackpeek.objects.spaces.space import AddressSpace
+from stackpeek.stacks.reader import RawThread
+from stackpeek.stacks.request import Request
+from stackpeek.stacks.threads import ThreadBuilder
+from stackpeek.stacks.waits.calls import CallDecoder
+from stackpeek.stacks.waits.locks import LockReader
+from stackpeek.stacks.waits.threads import with_waits
+from stackpeek.symbolize.modules import describe_all
+from stackpeek.symbolize.process import symbolize_process
+
+
+class Subject(NamedTuple):
+    """What is dumped."""
+
+    space: AddressSpace
+    memory: Memory
+    architecture: Architecture
+    python: Python | None
+    sources: SourceFiles
+    warn: Callable[[str], None]
+    process: LiveProcess | None = None
+
+    @property
+    def runtime(self) -> Runtime | None:
+        return self.python.runtime if self.python else None
+
+
+def timestamp(seconds: float) -> str:
+    whole, milliseconds = divmod(int(seconds * 1000), 1000)
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(whole)) + f".{milliseconds:03}Z"
+
+
+def assemble(
+    subject: Subject, raw: dict[int, RawThread], request: Request, doubts: Mapping[int, Miss]
+) -> Process:
+    """`doubts` stand in for the names of their addresses. The caller says which process it is."""
+    space, python, runtime = subject.space, subject.python, subject.runtime
+    if python and python.obstacle:
+        subject.warn(f"process {space.pid} shows no Python frames: {python.obstacle}.")
+    elif not python and not request.native:
+        subject.warn(f"process {space.pid} runs no Python. Leave out --no-native.")
+    thread_names = runtime.thread_names() if runtime else {}
+    tasks = _tasks(subject, request) if request.tasks else None
+    addresses = [frame.instruction for thread in raw.values() for frame in thread.walk.frames]
+    names: dict[int, Symbol | Miss]
+    names = dict(zip(addresses, symbolize_process(space, addresses), strict=True)) | dict(doubts)
+
+    builder = ThreadBuilder(subject.sources, names, thread_names, runtime, request.native)
+    is_only_python = sum(bool(thread.python) for thread in raw.values()) == 1
+    threads, deadlocks = with_waits(
+        {tid: builder.build(tid, thread, is_only_python) for tid, thread in raw.items()},
+        raw,
+        LockReader(space, subject.memory, runtime, raw),
+        CallDecoder(subject.memory, subject.process),
+        (subject.process, subject.architecture) if subject.process else None,
+    )
+    if python and not (runtime and runtime.shows_gil):
+        threads = [thread._replace(holds_gil=None) for thread in threads]
+    if python and not runtime:
+        threads = [thread._replace(collects_garbage=None) for thread in threads]
+    if tasks is not None:
+        tasks = tuple(t._replace(frames=tuple(builder.with_sources(t.frames))) for t in tasks)
+    return Process(
+        pid=space.pid,
+        ns_pid=space.pid,
+        host=None,
+        time="",
+        command=(),
+        python=python.version if python else None,
+        threads=tuple(threads),
+        warnings=(),
+        modules=tuple(describe_all(space, {found.module or "" for found in names.values()})),
+        deadlocks=tuple(deadlocks),
+        tasks=tasks,
+    )
+
+
+def _tasks(subject: Subject, request: Request) -> tuple[Task, ...]:
+    from stackpeek.cpython.greenlets import suspended_greenlets
+    from stackpeek.cpython.tasks import suspended_tasks
+
+    runtime, found = subject.runtime, []
+    if runtime is None:
+        return ()
+    if runtime.layout.generator_frame is not None:
+        found += suspended_tasks(runtime, subject.space, request.locals)
+    elif runtime.imports("asyncio"):
+        subject.warn("asyncio's tasks are left out: they can be read from Python 3.11 on.")
+    if runtime.imports("greenlet") and runtime.layout.gc_generations is not None:
+        found += suspended_greenlets(runtime, request.locals)
+    elif runtime.imports("greenlet"):
+        subject.warn("greenlets are left out: they can be read from Python 3.7 on, with a GIL.")
+    return tuple(found)

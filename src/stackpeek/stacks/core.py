@@ -1,0 +1,116 @@
+"""The stacks of all threads in a core file."""
+
+from stackpeek import _core
+from stackpeek.cpython.discovery import find_python
+from stackpeek.linux import pthreads
+from stackpeek.linux.root import Root
+from stackpeek.model import Process
+from stackpeek.objects.context import Context
+from stackpeek.objects.core.file import CoreFile
+from stackpeek.objects.sources import SourceFiles
+from stackpeek.objects.spaces.core import CoreSpace
+from stackpeek.stacks.assemble import Subject, assemble, timestamp
+from stackpeek.stacks.capture import Capture, Copy, Plan, of_registers
+from stackpeek.stacks.reader import ThreadReader
+from stackpeek.stacks.request import Request
+from stackpeek.stacks.states import states_by_thread
+from stackpeek.stacks.unwind import StackWalker
+from stackpeek.symbolize.modules import describe_all
+
+
+class CoreCapturer:
+    def __init__(self, core: CoreFile, space: CoreSpace) -> None:
+        self._core = core
+        self._space = space
+        self._registers = dict(core.notes.threads)
+        self._copier = _core.Copier(space.read, sorted(mapping.end for mapping in space.mappings))
+        self.ns_tids = {tid: tid for tid in self._registers}
+        # gcore writes the ids that it sees. The C library has those that the process saw.
+        if (at := core.architecture.prstatus_thread_pointer) is not None:
+            own = {
+                tid: pthreads.thread_id(space, core.architecture, words[at])
+                for tid, words in self._registers.items()
+            }
+            if len(set(own.values()) - {0}) == len(own):
+                self.ns_tids = own
+
+    def capture(self, plans: dict[int, Plan]) -> dict[int, Capture | None]:
+        return {tid: self.again(tid, plan, False) for tid, plan in plans.items()}
+
+    def again(self, tid: int, plan: Plan, stop: bool) -> Capture:
+        architecture, words = self._core.architecture, self._registers[tid]
+        stack_pointer = words[architecture.prstatus[architecture.stack_pointer]]
+        # After an overflow, the stack pointer lies below the stack.
+        above = (m.start for m in self._space.mappings if m.writable and m.end > stack_pointer)
+        copy = Copy(*self._copier.copy(max(stack_pointer, next(above, 0)), plan))
+        name, loss = self._core.notes.name, "the core is cut short" * self._core.is_cut_short
+        capture = of_registers(self.ns_tids[tid], name, words, copy, self._space, architecture)
+        return capture._replace(loss=loss or None)
+
+    def may_stop(self, tid: int, capture: Capture) -> bool:
+        return False
+
+
+def dump_core(
+    path: str, executable: str | None, root: Root | None, context: Context, request: Request
+) -> Process:
+    warnings: list[str] = []
+    core = CoreFile(path)
+    space = CoreSpace(core, executable, root, context._replace(warn=warnings.append))
+    missing = space.missing()
+    # Without a root, the host's sources are the process's only if all else is too.
+    is_from_here = not missing and all(
+        file.origin.route != "library-dir" for file, _ in space.loads()
+    )
+    sources = SourceFiles(root or (Root("/") if is_from_here else None), _from_root, core.written)
+    python = find_python(space, space, space.program)
+    subject = Subject(space, space, core.architecture, python, sources, warnings.append)
+
+    capturer = CoreCapturer(core, space)
+    tids = {ns_tid: tid for tid, ns_tid in capturer.ns_tids.items()}
+    states = states_by_thread(tids, subject.runtime, space, core.architecture)
+    walker = StackWalker(space, core.architecture)
+    raw = ThreadReader(capturer, walker, space, subject.runtime, request).read(states)
+    crash = core.notes.crash()
+    order = sorted(raw, key=lambda tid: (not crash or tid != crash.tid, tid != space.pid, tid))
+    found = assemble(subject, {tid: raw[tid] for tid in order}, request, {})
+    modules = tuple(dict.fromkeys([*found.modules, *describe_all(space, missing)]))
+    return found._replace(
+        ns_pid=capturer.ns_tids.get(space.pid, space.pid),
+        time=timestamp(core.written),
+        command=tuple(core.notes.arguments.split()),
+        modules=modules,
+        warnings=tuple(dict.fromkeys([*_doubts(core, found, missing), *warnings])),
+        core=path,
+        crash=crash,
+    )
+
+
+def _from_root(path: str) -> str:
+    """A core does not say what the working directory was."""
+    return path if path.startswith("/") else ""
+
+
+def _doubts(core: CoreFile, found: Process, missing: list[str]) -> list[str]:
+    doubts = []
+    if core.is_cut_short:
+        doubts.append(
+            f"{core.path} is cut short: it has {core.size:,} of {core.whole_size:,} bytes. "
+            "For a whole one, set `ulimit -c unlimited` and leave room on the disk."
+        )
+    if not core.notes.files:
+        doubts.append(
+            f"{core.path} does not list its files, so its frames have no names. Take it with the "
+            "kernel, or with gcore."
+        )
+    if missing:
+        doubts.append(
+            f"{len(missing)} of the files that {core.path} needs are missing or of another build. "
+            "Give the container's file tree with --root."
+        )
+    if unproven := [module.path for module in found.modules if module.identity == "layout"]:
+        doubts.append(
+            f"the core has no build ID for {', '.join(unproven)}. The files here fit its layout, "
+            "but names are right only if they are the very files that were loaded."
+        )
+    return doubts

@@ -1,0 +1,97 @@
+"""Looking at several processes, several times, with an answer in time whatever happens."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from stackpeek.errors import StackpeekError, TimedOutError
+from stackpeek.model import Process
+from stackpeek.objects.cache import BinaryCache
+from stackpeek.objects.context import Context
+from stackpeek.stacks.dump import dump_process
+from stackpeek.stacks.progress import Look, compare
+from stackpeek.stacks.request import Request
+
+Outcome = Look | list[StackpeekError]
+Runner = Callable[[Sequence[Callable[[], Outcome]], float], Iterator[Outcome]]
+"""One of those in `stackpeek.linux.deadline`."""
+
+_SHARE_WITH_FILES = 0.75
+
+
+class Schedule(NamedTuple):
+    repeat: int
+    interval: float
+    timeout: float
+    """For one look at one process."""
+
+
+def dump_all(
+    pids: Sequence[int], context: Context, request: Request, schedule: Schedule, run: Runner
+) -> dict[int, Process | StackpeekError]:
+    looks: dict[int, list[Look]] = {pid: [] for pid in pids}
+    errors: dict[int, StackpeekError] = {}
+    pause = schedule.interval * (schedule.repeat > 1)
+    todo = [
+        (pid, pause * (turn > 0 and pid == pids[0]))
+        for turn in range(schedule.repeat)
+        for pid in pids
+    ]
+
+    def keep(outcome: Outcome) -> None:
+        pid, _ = todo.pop(0)
+        if isinstance(outcome, Look):
+            looks[pid].append(outcome)
+        else:
+            errors[pid] = outcome[0]
+
+    while todo:
+        jobs = [partial(_look, pid, wait, context, request) for pid, wait in todo]
+        try:
+            for outcome in run(jobs, _SHARE_WITH_FILES * schedule.timeout + pause):
+                keep(outcome)
+                if len(errors) == len(pids) and not any(looks.values()):
+                    todo.clear()
+                    break
+        except TimeoutError:
+            late = todo[0][0]
+            keep(_without_files(late, context, request, schedule.timeout, run))
+            todo[:] = [job for job in todo if job[0] != late]
+    return {pid: _summed_up(looks[pid], errors.get(pid)) or errors[pid] for pid in pids}
+
+
+def _look(pid: int, wait: float, context: Context, request: Request) -> Outcome:
+    """An error comes in a list, so that the runner goes on."""
+    time.sleep(wait)
+    try:
+        return dump_process(pid, context, request)
+    except StackpeekError as error:
+        return [error]
+
+
+def _without_files(
+    pid: int, context: Context, request: Request, timeout: float, run: Runner
+) -> Outcome:
+    bare = Context(BinaryCache(), context.warn, (), False, None, context.procfs, use_files=False)
+    job = partial(_look, pid, 0, bare, request._replace(tasks=False))
+    remedy = "A file system or a debuginfod server may not be answering. If not, raise --timeout."
+    try:
+        (outcome,) = run([job], (1 - _SHARE_WITH_FILES) * timeout)
+    except TimeoutError:
+        return [TimedOutError(f"process {pid} could not be read within {timeout:g} s. {remedy}")]
+    if not isinstance(outcome, Look):
+        return outcome
+    cause = f"process {pid} took too long, so this dump is from its memory alone"
+    return outcome._replace(process=_warned(outcome.process, f"{cause}. {remedy}"))
+
+
+def _summed_up(looks: list[Look], error: StackpeekError | None) -> Process | None:
+    if not looks:
+        return None
+    process = compare(looks)
+    return _warned(process, f"a look failed: {error}") if error else process
+
+
+def _warned(process: Process, warning: str) -> Process:
+    return process._replace(warnings=(*process.warnings, warning))
