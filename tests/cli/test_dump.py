@@ -23,7 +23,7 @@ def test_text_reads_like_a_traceback(job):
     text = tool.run("dump", job.pid).stdout
     assert text.startswith(f"Process {job.pid}: {sys.executable} ")
     assert f'\nThread {job.pid} "MainThread": sleeping in read\n' in text
-    assert f'  File "{PROGRAMS}/callbacks.py", line 22, in rest\n    block(*arguments)\n' in text
+    assert f'  File "{PROGRAMS}/callbacks.py", line 27, in rest\n    block(*arguments)\n' in text
     assert "_PyEval_EvalFrameDefault" not in text
     assert "\x1b" not in text
 

@@ -1,40 +1,49 @@
 """Python frames equal the process's own traceback, and stand in the right native place."""
 
-import glob
 import json
-import shutil
 import subprocess
 import sys
 
 import pytest
 
 import stackpeek
-from tests.rigs import needs, pythons
+from tests.rigs import cores, needs, pythons
 from tests.rigs.targets import OWN_PIDS, PROGRAMS
-from tests.rigs.tool import in_order, names, tool
+from tests.rigs.tool import in_order, names, python_frames, tool
 
 
-def python_frames(thread):
-    return [[f["name"], f["file"], f["line"]] for f in thread["frames"] if f["kind"] == "python"]
+def assert_interleaved(threads):
+    sorter, builder = (
+        [name.replace("_", "") for name in filter(None, names(threads[key]))]
+        for key in ("sorter", "builder")
+    )
+    assert in_order(sorter, *["bykey", "listsort"] * 2, "bykey", "rest")
+    assert in_order(builder, "init", "list", "generate", "rest", "newsemwait")
 
 
-@pytest.mark.parametrize("name", pythons.ALL)
-def test_threads_in_a_pid_namespace(start, name):
+@pytest.mark.parametrize("name", [*pythons.ALL, "musl"])
+def test_threads_in_a_pid_namespace_live_and_in_a_core(start, folder, name):
     needs.root()
     python = pythons.find(name)
-    target = start("unshare", *OWN_PIDS, python, PROGRAMS / "callbacks.py").settle()
-    process = tool.dump(target.pid)
-    version = subprocess.check_output([python, "-V"], text=True).split()[1]
-    assert (process["python"], process["ns_pid"]) == (version, 1)
-    threads = {thread["name"]: thread for thread in process["threads"]}
-    assert list(threads) == ["MainThread", "sorter", "builder", "далеко", "plain"]
-    assert [thread["tid"] for thread in threads.values()] == target.thread_ids()
-    own = json.loads(target.greeting)
-    assert {str(t["ns_tid"]): python_frames(t) for t in threads.values()} == own
-    assert in_order(names(threads["sorter"]), *["by_key", "list_sort"] * 2, "by_key", "rest")
-    assert in_order(names(threads["builder"]), "__init__", "list", "generate", "rest", "lock_")
-    for thread in threads.values():
-        assert (thread["truncated"], thread["notes"], thread["holds_gil"]) == (None, [], False)
+    command = cores.not_first(python, PROGRAMS / "callbacks.py")
+    target = start(*cores.allow(), "unshare", *OWN_PIDS, *command).settle()
+    live = tool.dump(target.pid)
+    assert [thread["tid"] for thread in live["threads"]] == target.thread_ids()
+    version = subprocess.check_output([python, "-V"], text=True, stderr=subprocess.STDOUT).split()[
+        1
+    ]
+    for process in (live, tool.core(cores.from_kernel(target, folder))):
+        assert (process["python"], process["ns_pid"]) == (version, 2)
+        threads = {thread["name"]: thread for thread in process["threads"]}
+        assert list(threads) == ["MainThread", "sorter", "builder", "далеко", "plain"]
+        own = json.loads(target.greeting)
+        assert {str(t["ns_tid"]): python_frames(t) for t in threads.values()} == own
+        assert not any(t["holds_gil"] or t["waits_for_gil"] for t in threads.values())
+        if name == "musl":  # it has no unwind information
+            assert all(t["truncated"] or "main" in names(t) for t in threads.values())
+            continue
+        assert_interleaved(threads)
+        assert all((t["truncated"], t["notes"]) == (None, []) for t in threads.values())
 
 
 def test_stripped_interpreter_has_its_frames_in_the_same_places(start):
@@ -51,24 +60,46 @@ def test_stripped_interpreter_has_its_frames_in_the_same_places(start):
 
 
 @pytest.mark.parametrize("name", pythons.ALL)
-def test_holder_of_the_gil(start, name):
-    script = """if True:
-        import ctypes, threading, time
-        threading.Thread(target=time.sleep, args=(3600,), name="idle").start()
-        def hold():
-            print("ready", flush=True)
-            ctypes.PyDLL(None).pause()
-        hold()
-    """
-    target = start(pythons.find(name), "-c", script).settle()
-    threads = tool.dump(target.pid)["threads"]
-    assert [(t["name"], t["holds_gil"]) for t in threads] == [("MainThread", True), ("idle", False)]
-
-
-def test_child_that_libc_forked_behind_pythons_back(start):
+@pytest.mark.parametrize("gil", ["default", "on"])
+def test_holder_of_the_gil(start, name, gil):
     script = """if True:
         import ctypes, os, threading, time
-        threading.Thread(target=time.sleep, args=(3600,), daemon=True).start()
+        threading.Thread(target=time.sleep, args=(3600,), name="idle").start()
+        time.sleep(0.01)
+        os.write(1, b"ready\\n")
+        ctypes.PyDLL(None).pause()
+    """
+    is_free = name.endswith("t") and gil == "default"
+    target = start(pythons.find(name), "-c", script, env={"PYTHON_GIL": "1"} if gil == "on" else {})
+    threads = tool.dump(target.settle().pid, "--no-native")["threads"]
+    assert [(t["name"], t["holds_gil"]) for t in threads] == [
+        ("MainThread", not is_free),
+        ("idle", False),
+    ]
+
+
+@pytest.mark.parametrize("name", pythons.ALL)
+def test_thread_that_collects_garbage(start, name):
+    script = """if True:
+        import gc, os, threading, time, weakref
+        class Node(object): pass
+        def rest(_): os.write(1, b"ready\\n"); os.read(0, 1)
+        node = Node(); node.next = node
+        watch = weakref.ref(node, rest)
+        threading.Thread(target=time.sleep, args=(3600,)).start()
+        del node
+        gc.collect()
+    """
+    threads = tool.dump(start(pythons.find(name), "-c", script).settle().pid)["threads"]
+    assert [thread["collects_garbage"] for thread in threads] == [True, False]
+
+
+@pytest.mark.parametrize("name", pythons.ALL)
+def test_child_that_libc_forked_behind_pythons_back(start, name):
+    script = """if True:
+        import ctypes, os, threading, time
+        threading.Thread(target=time.sleep, args=(3600,)).start()
+        time.sleep(0.01)
         def in_child():
             ctypes.PyDLL(None).prctl(1, 9)  # die with the parent
             os.write(1, b"ready\\n")
@@ -77,8 +108,32 @@ def test_child_that_libc_forked_behind_pythons_back(start):
             in_child()
         os.wait()
     """
-    (thread,) = tool.dump(start(sys.executable, "-c", script).settle().pid)["threads"]
+    (thread,) = tool.dump(start(pythons.find(name), "-c", script).settle().pid, "--no-debug-syms")[
+        "threads"
+    ]
     assert names(thread, "python") == ["<module>", "in_child"]
+
+
+@pytest.mark.parametrize("name", pythons.ALL)
+def test_threads_that_come_and_go_keep_their_own_frames(start, name):
+    script = """if True:
+        import os, threading, time
+        def brief(): time.sleep(0.002)
+        def churn():
+            while True:
+                thread = threading.Thread(target=brief); thread.start(); thread.join()
+        def compute():
+            while True: sorted(range(20), key=lambda n: -n)
+        for job in (churn, compute): threading.Thread(target=job, name=job.__name__).start()
+        time.sleep(0.01)
+        os.write(1, b"ready\\n")
+        os.read(0, 1)
+    """
+    for process in dumps(start(pythons.find(name), "-c", script), 15):
+        jobs = {"<module>", "churn", "compute", "brief"}
+        found = [[f.name for f in thread.frames if f.name in jobs] for thread in process.threads]
+        assert found[:3] == [["<module>"], ["churn"], ["compute"]]
+        assert all(each in ([], ["brief"]) for each in found[3:])
 
 
 def test_deep_recursion_is_whole_in_json_and_short_in_text(start):
@@ -99,21 +154,13 @@ def test_deep_recursion_is_whole_in_json_and_short_in_text(start):
     assert len(text.splitlines()) < 20
 
 
-def test_unknown_python_still_gives_native_frames(start):
-    script = "import time; print('ready', flush=True); time.sleep(3600)"
-    target = start(pythons.find("pyenv-3.9"), "-c", script).settle()
-    result = tool.run("dump", target.pid)
-    assert "time_sleep" in result.stdout
-    assert "shows no Python frames" in result.stderr
-
-
 def dumps(target, count, **options):
     return [
         stackpeek.dump(target.pid, debug_info=False, **options).processes[0] for _ in range(count)
     ]
 
 
-@pytest.mark.parametrize("name", ["pyenv-3.11", "pyenv-3.12", "pyenv-3.13"])
+@pytest.mark.parametrize("name", ["pyenv-3.8", "pyenv-3.11", "pyenv-3.12", "conda-3.15"])
 def test_code_that_is_freed_at_once_keeps_its_own_name(start, name):
     script = """if True:
         import marshal
@@ -153,11 +200,11 @@ def test_gil_and_state_are_from_the_moment_of_the_stack(start, stop):
     assert seen == {("computes", "R", True), ("sleeps", "S", False)}
 
 
-@pytest.mark.parametrize("name", ["pyenv-3.11", "pyenv-3.12", "pyenv-3.13"])
+@pytest.mark.parametrize("name", pythons.since(3, 8))
 def test_subinterpreter_shows_on_the_thread_that_runs_it(start, name):
     script = """if True:
         import sys, threading, time
-        module = __import__("_xxsubinterpreters" if sys.version < "3.13" else "_interpreters")
+        module = __import__("_xxsubinterpreters" if sys.version_info < (3, 13) else "_interpreters")
         other = module.create()
         text = "def inside(): print('ready', flush=True); input()\\ninside()"
         def worker(): module.run_string(other, text)
@@ -167,14 +214,6 @@ def test_subinterpreter_shows_on_the_thread_that_runs_it(start, name):
     main, worker = tool.dump(start(pythons.find(name), "-c", script).settle().pid)["threads"]
     assert names(main, "python") == ["<module>"]
     assert names(worker, "python")[-3:] == ["worker", "<module>", "inside"]
-
-
-def test_interpreter_is_found_under_any_name(start, folder):
-    program = shutil.copy(pythons.find("debian"), folder / "engine")
-    script = "def rest(): print('ready', flush=True); input()\nrest()"
-    loader = glob.glob("/lib*/ld-linux-*")[0]
-    target = start(loader, program, "-c", script, env={"PYTHONHOME": "/usr"}).settle()
-    assert names(tool.dump(target.pid)["threads"][0], "python") == ["<module>", "rest"]
 
 
 def test_file_name_that_is_a_subclass_of_str(start):

@@ -42,6 +42,10 @@ class Tool:
         (document,) = self.lines("dump", pid, *flags)
         return document["processes"][0]
 
+    def core(self, path, *flags):
+        (document,) = self.lines("core", path, *flags)
+        return document["processes"][0]
+
     def symbolize(self, pid, addresses, *flags):
         return self.lines("symbolize", "process", "-p", pid, *map(hex, addresses), *flags)
 
@@ -79,6 +83,10 @@ def as_user():
 
 def names(thread, kind=None):
     return [frame["name"] for frame in thread["frames"] if kind in (None, frame["kind"])]
+
+
+def python_frames(thread):
+    return [[f["name"], f["file"], f["line"]] for f in thread["frames"] if f["kind"] == "python"]
 
 
 def in_order(found, *wanted):

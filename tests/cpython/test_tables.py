@@ -1,0 +1,21 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+from stackpeek.cpython.layout import layout_of
+from tests.rigs import needs, pythons
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("name", pythons.with_gil())
+def test_table_is_what_the_headers_say(name):
+    needs.program("aarch64-linux-gnu-gcc")
+    measure = runpy.run_path(CHECKOUT / "scripts/generate_cpython_layouts.py")["measure"]
+    builds = list(measure(pythons.find(name)))
+    assert builds
+    for _, build, fields, published in builds:
+        # What a target publishes itself may move between its releases.
+        fixed = {key: value for key, value in fields.items() if published.get(key) is None}
+        assert fixed.items() <= layout_of(build)._asdict().items()

@@ -1,0 +1,52 @@
+import json
+import re
+import sys
+
+import pytest
+
+import stackpeek
+from tests.rigs import pythons
+from tests.rigs.targets import PROGRAMS
+from tests.rigs.tool import tool
+
+
+@pytest.mark.parametrize("name", pythons.ALL)
+def test_variables_are_shown_as_the_target_itself_shows_them(start, name):
+    target = start(pythons.find(name), PROGRAMS / "values.py").settle()
+    (thread,) = tool.dump(target.pid, "--locals", "--no-native")["threads"]
+    module, outer, inner = thread["frames"]
+    own, found = json.loads(target.greeting), inner["locals"]
+    if name == "pyenv-2.7":  # it marks its long numbers, and spells out sets and wide characters
+        own |= {"huge": str(10**30), "members": "{1, 3}", "frozen": "frozenset({7})"}
+        own |= {"wide": "u'é文😀'", "texts": own["texts"].replace("set([])", "set()")}
+    assert {key: found[key] for key in own} == own
+    assert "gone" not in found
+    assert sorted(inner["arguments"]) == ["first", "options", "rest", "shared"]
+    assert (module["locals"], outer["locals"]["captured"]) == ({}, "'free'")
+    assert re.fullmatch(r"<Thing at 0x\w+> <(int|long) at 0x\w+>", "{thing} {vast}".format(**found))
+    assert (found["kind"], found["deep"]) == ("<class 'Thing'>", "[[[[[...]]]]]")
+    assert found["long_text"] == repr("x" * 200) + "..."
+    assert found["long_list"] == str([*range(20), ...]).replace("Ellipsis", "...")
+
+
+def test_text_marks_arguments_and_escapes_nothing_twice(start):
+    script = "def rest(path): size = 3; print('ready', flush=True); input()\nrest('\\x1b[2J')"
+    target = start(sys.executable, "-c", script).settle()
+    assert "size =" not in tool.run("dump", target.pid).stdout.partition("\n")[2]
+    text = tool.run("dump", target.pid, "--locals").stdout
+    assert "      argument path = '\\x1b[2J'\n      local    size = 3\n" in text
+
+
+def test_variables_of_a_running_thread_are_of_one_moment(start):
+    script = """if True:
+        def check(number, half, text):
+            for _ in range(2000): pass
+        print("ready", flush=True)
+        for n in range(10**6, 10**12): check(n + 0, n / 2, str(n))
+    """
+    target = start(sys.executable, "-c", script)
+    reports = [stackpeek.dump(target.pid, locals=True, native=False) for _ in range(50)]
+    frames = [report.processes[0].threads[0].frames[-1] for report in reports]
+    seen = [[eval(each.value) for each in f.locals[:3]] for f in frames if len(f.locals) == 4]
+    assert len(seen) > 25
+    assert all([half, text] == [number / 2, str(number)] for number, half, text in seen)

@@ -1,0 +1,7 @@
+/* A program with Python inside: embed SCRIPT */
+#include <Python.h>
+
+int main(int count, char** words) {
+    Py_Initialize();
+    return PyRun_SimpleString(words[count - 1]);
+}

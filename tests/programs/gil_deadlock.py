@@ -1,0 +1,25 @@
+"""One thread has the GIL and wants a mutex; another has that and wants the GIL.
+
+gil_deadlock.py LIBRARY, where the library is locks.c.
+"""
+
+import ctypes
+import os
+import sys
+import threading
+import time
+
+step = ctypes.c_int(0)
+callback = ctypes.CFUNCTYPE(None)(lambda: None)
+without_gil, with_gil = ctypes.CDLL(sys.argv[1]), ctypes.PyDLL(sys.argv[1])
+
+
+def notify():
+    without_gil.call_with_table(callback, ctypes.byref(step))
+
+
+threading.Thread(target=notify, name="notifier").start()
+while not step.value:
+    time.sleep(0.001)
+os.write(1, b"ready\n")
+with_gil.take_table(ctypes.byref(step))

@@ -1,0 +1,38 @@
+# coding: utf-8
+"""Rests with variables of every kind, and prints its own repr of each. For every version."""
+
+import json
+import os
+
+
+class Thing(object):
+    def __repr__(self):
+        os._exit(1)
+
+
+def outer(captured):
+    def inner(first, shared, *rest, **options):
+        flags = [None, True, False]
+        numbers = (0, -1, 255, 2**31, -(2**40), 1.5, -0.0, 1e300, 1j)
+        texts = ["", "it's", "line\n", b"\x00\xff", "é"[:0], (1,), (), {}, set()]
+        wide = "é文😀"
+        huge = 10**30
+        members, frozen = {1, 2, 3}, frozenset([7])
+        members.discard(2)
+        table = {"a": {1: [2]}, "gone": 0}
+        del table["gone"]
+        cycle = [1]
+        cycle.append(cycle)
+        gone = 1
+        del gone
+        reprs = json.dumps(dict((k, repr(v)) for k, v in locals().items()))
+        thing, kind, long_text, long_list = Thing(), Thing, "x" * 100000, list(range(100000))
+        deep, vast = [[[[[[1]]]]]], 2**100000
+        os.write(1, ("ready " + reprs + "\n").encode())
+        os.read(0, 1)
+        return lambda: (captured, shared)
+
+    inner(1, "cell", 2, 3, key=4)
+
+
+outer("free")

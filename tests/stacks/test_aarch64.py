@@ -1,0 +1,96 @@
+"""On a real arm64 kernel, with pointer authentication. The guest boots once for all of these."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.rigs import arm64
+from tests.rigs.targets import PROGRAMS
+from tests.rigs.tool import in_order, names, python_frames, tool
+
+CALLS = ("main", "outer", "middle", "innermost")
+SIGNED = ("-g", "-O2", "-mbranch-protection=standard")
+MODES = ("sleep", "spin", "signal", "altstack", "epoll", "vdso")
+SCRIPT = f"""
+ulimit -c unlimited
+mkfifo /tmp/input; exec 9<>/tmp/input
+begin() {{
+    name=$1; shift
+    "$@" <&9 >$name.said & pid=$!
+    until grep -q ready $name.said; do sleep 0.1; done
+    sleep 0.5
+}}
+look() {{ begin "$@"; stackpeek dump $pid --json >$name.json; kill -0 $pid; }}
+end() {{ kill -$1 $pid; wait $pid || true; }}
+for mode in {" ".join(MODES)}; do look $mode /opt/stacks $mode; end KILL; done
+look bare /opt/bare spin; end KILL
+look deadlock python3 /opt/gil_deadlock.py /opt/liblocks.so; end KILL
+look join /opt/locks join; end KILL
+look python python3 /opt/callbacks.py; end ABRT
+mv core python.core; stackpeek core python.core --json >python-core.json
+for mode in write handled; do /opt/crash $mode || true; mv core $mode.core; done
+"""
+
+
+@pytest.fixture(scope="module")
+def guest(module_folder):
+    root = arm64.make_root(module_folder)
+    for name in ("stacks", "crash", "locks"):
+        arm64.build(root / "opt" / name, f"{name}.c", *SIGNED)
+    no_cfi = ("-O1", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
+    arm64.build(root / "opt/bare", "stacks.c", *no_cfi, SIGNED[-1])
+    arm64.build(root / "opt/liblocks.so", "locks.c", "-shared", "-fPIC", *SIGNED)
+    for name in ("callbacks.py", "gil_deadlock.py"):
+        shutil.copy(PROGRAMS / name, root / "opt")
+    return root
+
+
+@pytest.fixture(scope="module")
+def out(guest):
+    return arm64.run(guest, SCRIPT)
+
+
+def dumped(out, name):
+    return json.loads((out / f"{name}.json").read_text())["processes"][0]
+
+
+@pytest.mark.parametrize("mode", [*MODES, "bare"])
+def test_live_stack_through_signed_return_addresses(out, mode):
+    (thread,) = dumped(out, mode)["threads"]
+    assert in_order(names(thread), "_start", *CALLS)
+    assert ("handler" in names(thread)) == (mode in ("signal", "altstack"))
+    assert thread["truncated"] is None
+    assert thread["paused"] == (mode in ("spin", "vdso", "bare"))
+
+
+def test_waits(out):
+    (thread,) = dumped(out, "epoll")["threads"]
+    assert (thread["waiting_on"]["syscall"], names(thread)[-1]) == ("epoll_pwait", "ep_poll")
+    for name in ("deadlock", "join"):
+        process = dumped(out, name)
+        assert process["deadlocks"] == [[thread["tid"] for thread in process["threads"]]]
+
+
+@pytest.mark.parametrize("source", ["live", "core", "core read here"])
+def test_python_frames_equal_the_tracebacks(guest, out, source):
+    if source == "core read here":
+        process = tool.core(out / "python.core", "--root", guest)
+    else:
+        process = dumped(out, "python" if source == "live" else "python-core")
+    own = json.loads((out / "python.said").read_text().removeprefix("ready"))
+    assert {str(thread["tid"]): python_frames(thread) for thread in process["threads"]} == own
+    for thread in process["threads"]:
+        assert (thread["truncated"], thread["notes"], thread["state"]) == (None, [], "S")
+    assert in_order(names(process["threads"][1]), *["by_key", "PyObject_CallOneArg"] * 2, "rest")
+
+
+@pytest.mark.parametrize(
+    ("mode", "address", "calls"),
+    [("write", "0x1234", []), ("handled", None, ["on_fault", "abort"])],
+)
+def test_crash_is_read_on_another_processor(guest, out, mode, address, calls):
+    process = tool.core(out / f"{mode}.core", "--root", guest)
+    crashed = process["threads"][0]
+    assert (process["crash"]["address"], crashed["truncated"]) == (address, None)
+    assert in_order(names(crashed), "worker", "culprit", *calls)
