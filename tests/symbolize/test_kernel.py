@@ -54,6 +54,17 @@ def test_saved_listing(folder, edit):
     assert "symbolize process" in found[-1]["miss"]["detail"]
 
 
+def test_functions_that_are_named_like_the_linkers_marks_keep_their_code(folder):
+    functions = ["__hugetlb_zap_end", "__stop_tty", "__bpf_trace_context_end", "__end_swap_bio"]
+    marks = ["T __sched_text_end", "T __end_entry_SYSENTER_compat", "T _etext", "R __stop_notes"]
+    rows = [*(f"T {name}" for name in functions), *marks]
+    starts = [0xFFFFFFFF81000000 + 16 * number for number in range(len(rows))]
+    (folder / "kallsyms").write_text("".join(map("{:x} {}\n".format, starts, rows)))
+    kernel = stackpeek.Symbolizer().kernel(kallsyms=folder / "kallsyms")
+    found = kernel.symbolize(start + 1 for start in starts)
+    assert [each.name for each in found] == [*functions, *[None] * len(marks)]
+
+
 def test_listing_of_zeros_gives_raw_addresses_and_one_line_saying_why(folder):
     (folder / "kallsyms").write_text(re.sub(r"(?m)^\w+", "0" * 16, KALLSYMS))
     result = tool.run(

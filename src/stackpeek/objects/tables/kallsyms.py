@@ -15,6 +15,11 @@ _PAGE = 4096
 _LONGEST_FUNCTION = 1 << 20
 # The linker's marks for where something ends: what follows is not theirs.
 _ENDS = re.compile(r"_e(text|inittext|data)|_end|__\w+_end|__(end|stop)_\w+")
+# Hundreds of functions have such names too, such as __stop_tty. In code, only these are marks.
+_ENDS_OF_CODE = re.compile(
+    r"_e(init)?text|_end|__end_entry_\w+|__(\w+_|init|exit)text_end"
+    r"|__(init|bhi_args|\w+_(retpoline|thunk)|alt_instructions|relocate_new_kernel)_end"
+)
 _STARTS = re.compile(r"_s?(init)?text|__\w+_start|__start_\w+")
 
 
@@ -71,7 +76,7 @@ class Kallsyms:
     def _end(self, symbol: KernelSymbol, following: KernelSymbol | None) -> int:
         if symbol.start in self._sizes:
             return symbol.start + self._sizes[symbol.start]
-        if _ENDS.fullmatch(symbol.name):
+        if _is_end(symbol):
             return symbol.start
         is_code = symbol.type in "tTwW"
         if following is not None and following.module == symbol.module:
@@ -88,8 +93,12 @@ class Kallsyms:
         return (symbol.start | _PAGE - 1) + 1  # nothing says how far it reaches beyond its page
 
 
+def _is_end(symbol: KernelSymbol) -> bool:
+    return bool((_ENDS_OF_CODE if symbol.type in "tTwW" else _ENDS).fullmatch(symbol.name))
+
+
 def _rank(symbol: KernelSymbol) -> tuple[bool, bool, bool, int]:
     """Among aliases, the order in which the kernel chooses for its own traces."""
     name = symbol.name
-    is_mark = bool(_ENDS.fullmatch(name)), bool(_STARTS.fullmatch(name))
+    is_mark = _is_end(symbol), bool(_STARTS.fullmatch(name))
     return *is_mark, symbol.type in "wW", len(name) - len(name.lstrip("_"))
