@@ -8,6 +8,7 @@ from stackpeek import _core
 from stackpeek.errors import BadFileError
 from stackpeek.formats.signatures import shorten
 from stackpeek.model import Definition
+from stackpeek.objects.elf.versions import default_addresses
 from stackpeek.objects.object_file import ObjectFile
 from stackpeek.symbolize.demangle import function_name
 
@@ -18,7 +19,10 @@ _UNSPELLED = re.compile(r"operator\b.*|\b(?:std|allocator|basic_\w+|string|i?o?s
 
 
 def definitions_in(file: ObjectFile, name: str | None, bias: int) -> list[Definition]:
-    """Those of one name or of all, by address. A C++ name may lack its parameters."""
+    """Those of one name or of all, by address. A C++ name may lack its parameters.
+
+    Of several with the very same name, that comes first which dlsym would give.
+    """
     words = re.findall(r"\w+", _UNSPELLED.sub("", (name or "").partition("(")[0].partition("<")[0]))
     part = os.fsencode(max(words, key=len, default=""))
     try:
@@ -32,6 +36,10 @@ def definitions_in(file: ObjectFile, name: str | None, bias: int) -> list[Defini
         symbols |= {(*function, 2) for function in go.functions() if function[:2] not in known}
     file.report_faults()
     file.account()
+    if file.changed:
+        raise BadFileError(f"{file.path} or its debug file was overwritten. Open it again.")
+    namesakes = {start for symbol, start, _, _ in symbols if symbol == name}
+    first = default_addresses(file.elf, os.fsencode(name)) if name and len(namesakes) > 1 else set()
     return [
         Definition(
             function_name(symbol),
@@ -42,7 +50,9 @@ def definitions_in(file: ObjectFile, name: str | None, bias: int) -> list[Defini
             file.path,
             file.elf.offset_of(start),
         )
-        for symbol, start, size, kind in sorted(symbols, key=lambda s: (s[1], s[0]))
+        for symbol, start, size, kind in sorted(
+            symbols, key=lambda s: (s[1] not in first, s[1], s[0])
+        )
         if name is None or _is_called(symbol, name)
     ]
 

@@ -32,3 +32,21 @@ def test_damaged_mini_debug_info_leaves_the_exported_names(with_mini_debug_info)
     with pytest.warns(stackpeek.StackpeekWarning, match="gnu_debugdata"):
         static, exported = with_mini_debug_info(lambda data: data[:-100])
     assert (static.reason, exported.name) == ("corrupt", "real_entry")
+
+
+@pytest.mark.parametrize("identity", ["none", "sha1"])
+def test_file_overwritten_by_one_of_the_same_layout_gives_no_names(start, folder, identity):
+    flags = ("-g", "-no-pie", "-DPROGRAM", f"-Wl,--build-id={identity}")
+    real, fake = (
+        toolchain.build(folder / name, "blocker.c", f"-DPREFIX={name}", *flags)
+        for name in ("real", "fake")
+    )
+    target, symbolizer = start(real), stackpeek.Symbolizer()
+    process, file = symbolizer.process(target.pid), symbolizer.elf(real)
+    target.close()
+    with open(real, "r+b") as stream:
+        stream.write(fake.read_bytes())
+    assert process.symbolize(target.addresses)[0].reason == "file-changed"
+    with pytest.raises(stackpeek.BadFileError, match="overwritten"):
+        file.lookup("fake_wait")
+    assert symbolizer.elf(real).symbolize(target.addresses)[0].name == "fake_wait"

@@ -9,6 +9,7 @@ from stackpeek.errors import BadFileError
 from stackpeek.linux.descriptor import Descriptor
 from stackpeek.objects.elf import compression
 from stackpeek.objects.elf.dynamic import read_dynamic_symbols
+from stackpeek.objects.elf.fingerprint import Fingerprint
 from stackpeek.objects.elf.headers import (
     PT_GNU_EH_FRAME,
     SHF_ALLOC,
@@ -28,7 +29,6 @@ DWARF_SECTIONS = (
     "info", "abbrev", "aranges", "line", "str", "line_str", "str_offsets", "addr", "ranges",
     "rnglists",
 )  # fmt: skip
-_FINGERPRINT_SIZE = 1024  # holds the headers and the build ID
 _PC_RELATIVE_INT32 = 0x1B
 _GO_SECTIONS = (".gopclntab", ".data.rel.ro.gopclntab", ".go.buildinfo")
 
@@ -223,12 +223,15 @@ class FileBinary(Binary):
     def __init__(self, mapping: _core.MappedFile, part: slice = slice(None)) -> None:
         self._mapping = mapping
         self.content = memoryview(mapping)[part]
-        self._fingerprint = bytes(self.content[:_FINGERPRINT_SIZE])
-        super().__init__(Elf.of(self.content))
+        self._fingerprint = Fingerprint(self.content)
+        self._changed = False
+        super().__init__(self._fingerprint.elf)
 
     @property
     def changed(self) -> bool:
-        return bytes(self.content[:_FINGERPRINT_SIZE]) != self._fingerprint or self._mapping.damaged
+        # For good: tables may have been read from the other content, even if this one comes back.
+        self._changed = self._changed or not self._fingerprint.holds() or self._mapping.damaged
+        return self._changed
 
 
 def map_file(file: Descriptor, size: int) -> _core.MappedFile:
