@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import sys
 
@@ -101,3 +102,14 @@ def test_bad_line_is_reported_and_the_rest_answered(line, cause):
     assert len(result.stdout.splitlines()) == 3
     assert result.stderr.startswith("stackpeek: error: line 1: ")
     assert cause in result.stderr
+
+
+def test_bare_build_id_finds_a_binary_of_any_name_in_the_debug_dirs(folder):
+    path = build_blocker(folder / "build/deep/any name")
+    build_blocker(folder / "build/decoy.so", "fake")
+    os.mkfifo(folder / "build/pipe")
+    (folder / "build/loop").symlink_to(folder)
+    offset = toolchain.symbols(path)["real_wait"][0]
+    record = {"build_id": toolchain.build_id(path), "file_offset": offset}
+    (found,) = stackpeek.Symbolizer(debug_dirs=[folder / "build"]).symbolize_normalized([record])
+    assert (found.name, found.module) == ("real_wait", str(path))

@@ -2,17 +2,20 @@
 
 import posixpath
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 
 from stackpeek.formats.normalized import Normalized, normalized_object
 from stackpeek.linux.root import Root
 from stackpeek.model import Miss, Module, Symbol
+from stackpeek.objects import catalog
 from stackpeek.objects.context import Context
 from stackpeek.objects.debug import search
 from stackpeek.objects.debug.search import Found, Place, Search
 from stackpeek.objects.elf.binary import Binary
 from stackpeek.objects.elf.headers import SHF_EXECINSTR, SHT_NOBITS
 from stackpeek.objects.object_file import ObjectFile, Origin, Shortfall
+from stackpeek.objects.pace import Paced
 from stackpeek.objects.spaces.space import VDSO, AddressSpace
 from stackpeek.symbolize.file import FileNamer, symbolize_in_file
 from stackpeek.symbolize.modules import describe
@@ -54,6 +57,7 @@ class NormalizedNamer:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._files: dict[tuple[str | None, str | None, bool], ObjectFile] = {}
+        self._catalog = Paced(partial(catalog.by_build_id, context.debug_dirs))
 
     def symbolize(self, records: Sequence[Normalized]) -> list[Symbol | Miss]:
         answers = {i: record.answer for i, record in enumerate(records) if record.answer}
@@ -110,6 +114,7 @@ class NormalizedNamer:
         yield from (Place(Root("/"), path) for path in paths[:1])
         yield from search.by_build_id(build_id, None, context)
         yield from search.in_host_folders(context, *(path + ".debug" for path in paths))
+        yield from (Place(Root("/"), path) for path in self._catalog.get().get(build_id, ()))
         kinds = ("executable",) if by_offset else ("debuginfo", "executable")
         yield from chain.from_iterable(search.from_debuginfod(build_id, k, context) for k in kinds)
 
