@@ -6,13 +6,14 @@ file, and its names would be wrong.
 
 import os
 import posixpath
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 
-from stackpeek.errors import BadFileError
+from stackpeek.errors import BadFileError, StackpeekError
 from stackpeek.linux.descriptor import Descriptor
-from stackpeek.linux.maps import DELETED, Mapping
+from stackpeek.linux.maps import DELETED, Mapping, parse_maps
 from stackpeek.linux.memory import Memory
 from stackpeek.linux.process import LiveProcess
 from stackpeek.linux.root import Root
@@ -28,6 +29,7 @@ from stackpeek.objects.spaces.view import TargetView
 
 _ZIP_MAGIC = b"PK\3\4"
 _REMEDY = "as root, stackpeek opens the mapped file itself"
+_CLOCK_REALTIME_COARSE = 5
 
 
 def open_mapped(view: TargetView, mappings: list[Mapping], context: Context) -> Opened:
@@ -65,12 +67,37 @@ def open_recorded(
             # overlayfs may put a layer's number into an inode's high bits.
             if (info.st_ino ^ mapping.inode) & 0xFFFFFFFF:
                 continue
-            if route == "map_files" and info.st_dev == mapping.device:
-                return _load(file, path, root, context, Origin(route, "inode"))
+            is_exact = route == "map_files" and info.st_dev == mapping.device
+            origin = Origin(route, "inode" if is_exact else "inode number and age")
+            opened = _load(file, path, root, context, origin)
             # A freed inode's number is soon reused, but by a file that is younger than the mapping.
-            if info.st_ctime_ns <= when:
-                return _load(file, path, root, context, Origin(route, "inode number and age"))
+            # So is one that was overwritten, which may have happened until we had read it.
+            after = os.fstat(file.number)
+            changed = after.st_ctime_ns
+            if after.st_size != info.st_size or after.st_size <= mapping.offset:
+                continue  # ext4 shortens a file before it sets the time
+            if changed + _lag_of(changed) <= when:
+                return opened
+            if (is_exact or changed <= when) and _is_still_mapped(process, mapping):
+                return opened
     return Shortfall("unreadable", f"{path} was gone, or had changed, before it could be opened")
+
+
+def _lag_of(stamp: int) -> int:
+    """How far a file's time may lie before the truth: its clock ticks, and may be a tick late."""
+    whole_seconds = 10**9 if stamp % 10**9 == 0 else 0  # some file systems keep no more
+    return whole_seconds + int(2e9 * time.clock_getres(_CLOCK_REALTIME_COARSE))
+
+
+def _is_still_mapped(process: LiveProcess | None, mapping: Mapping) -> bool:
+    if process is None or process.still_maps(mapping):
+        return process is not None
+    with suppress(StackpeekError):
+        return any(
+            m.start <= mapping.start < m.end and m.inode == mapping.inode
+            for m in parse_maps(process.read_maps())
+        )
+    return False
 
 
 def _load(
