@@ -1,5 +1,7 @@
+import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -34,6 +36,23 @@ def test_closed_source_says_so(program):
         assert source.symbolize(iter([0x1100]))
     with pytest.raises(stackpeek.StackpeekError, match="closed"):
         source.symbolize([0])
+
+
+def test_source_closes_at_the_end_of_its_block(program):
+    with stackpeek.Symbolizer().elf(program) as source:
+        assert source.lookup("main")
+    with pytest.raises(stackpeek.StackpeekError, match="closed"):
+        source.lookup("main")
+
+
+@pytest.mark.parametrize(
+    ("at", "error"),
+    [(time.time_ns(), ValueError), (-1, ValueError), ("x", TypeError)],
+    ids=["wall", "negative", "text"],
+)
+def test_what_is_no_moment_is_refused(at, error):
+    with pytest.raises(error, match="CLOCK_MONOTONIC"):
+        stackpeek.Symbolizer().process(os.getpid(), at=at)
 
 
 def test_every_public_name_exists():

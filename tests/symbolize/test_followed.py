@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -109,3 +110,60 @@ def test_memory_stays_within_the_budget(folder, budget, least, most):
     )
     assert distinct == 1
     assert least <= grown <= most
+
+
+def test_closing_one_source_leaves_the_others_of_its_process(start, folder):
+    target, symbolizer = start(build_program(folder, "real")), stackpeek.Symbolizer()
+    with symbolizer.process(target.pid) as kept:
+        with symbolizer.process(target.pid):
+            target.close()
+        assert kept.symbolize(target.addresses)[0].name == "real_wait"
+    with pytest.raises(stackpeek.NoSuchProcessError, match="there is no process"):
+        symbolizer.process(target.pid)
+
+
+@pytest.mark.parametrize("watched", [False, True])
+@pytest.mark.parametrize(("mode", "expected"), [("r", None), ("a", None), ("w", "new")])
+def test_perf_map_from_before_an_exec_names_nothing_after_it(start, mode, expected, watched):
+    needs.root()
+    script = """if True:
+        import ctypes, os, sys
+        ctypes.CDLL(None).mmap(ctypes.c_void_p(0x70000000), 4096, 7, 0x32, -1, 0)  # fixed
+        with open(f"/tmp/perf-{os.getpid()}.map", sys.argv[1]) as perf_map:
+            if perf_map.writable():
+                perf_map.write(sys.argv[2] + "\\n")
+        print("ready", flush=True), input()
+        os.execv(sys.executable, [*sys.orig_argv[:3], *sys.argv[3:]])
+    """
+    entry = "70000000 8 new" if mode == "w" else "70000010 8 new"
+    target = start(sys.executable, "-c", script, "w", "70000000 8 old", mode, entry)
+    with stackpeek.Symbolizer() as symbolizer:
+        if watched:
+            symbolizer.watch(target.pid)
+        source = symbolizer.process(target.pid)
+        try:
+            assert source.symbolize([0x70000000])[0].name == "old"
+            target.ask()
+            if watched:
+                target.close()
+            assert source.symbolize([0x70000000])[0].name == expected
+        finally:
+            Path(f"/tmp/perf-{target.pid}.map").unlink()
+
+
+def test_asking_about_an_address_below_the_stack_does_not_grow_it(start, folder):
+    target = start(build_program(folder, "real"))
+    maps = Path(f"/proc/{target.pid}/maps")
+    before = maps.read_text()
+    stack = next(int(line.split("-")[0], 16) for line in before.splitlines() if "[stack]" in line)
+    (found,) = stackpeek.Symbolizer().process(target.pid).symbolize([stack - 0x10000])
+    assert (found.reason, maps.read_text()) == ("unmapped", before)
+
+
+def test_address_that_was_unmapped_is_named_once_it_is_mapped(servant, folder):
+    path = build_blocker(folder / "lib.so", "real", "-Wl,-Ttext-segment=0x70000000")
+    address = toolchain.symbols(path)["real_entry"][0]
+    source = stackpeek.Symbolizer().process(servant.pid)
+    assert source.symbolize([address])[0].reason == "unmapped"
+    assert load(servant, path) == address
+    assert source.symbolize([address])[0].name == "real_entry"

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from stackpeek.api.options import checked_addresses
 from stackpeek.errors import StackpeekError
@@ -58,3 +58,9 @@ class Source:
             if self._namer is not None:
                 self._namer.close()
             self._namer = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

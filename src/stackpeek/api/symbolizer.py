@@ -1,7 +1,8 @@
 """Addresses to names, for programs."""
 
+import operator
 import os
-import threading
+import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 from stackpeek.api.options import PathName, checked_pid, make_context
 from stackpeek.api.source import Source, closed
+from stackpeek.linux.forks import fork_safe_lock
 from stackpeek.linux.namespaces import PROCFS
 from stackpeek.model import Miss, Module, Symbol
 from stackpeek.objects.cache import DEFAULT_BUDGET, BinaryCache
@@ -18,6 +20,17 @@ from stackpeek.symbolize.namer import Namer
 if TYPE_CHECKING:
     from stackpeek.symbolize.followed import Processes
     from stackpeek.symbolize.normalized import NormalizedNamer
+
+
+def _checked_at(at: int | None) -> int | None:
+    remedy = "Give nanoseconds of CLOCK_MONOTONIC, as time.monotonic_ns() and bpf_ktime_get_ns do."
+    try:
+        moment = None if at is None else operator.index(at)
+    except TypeError:
+        raise TypeError(f"`at` must be an integer, not {at!r}. {remedy}") from None
+    if moment is not None and not 0 <= moment <= time.monotonic_ns():
+        raise ValueError(f"at={moment} is no moment between the boot and now. {remedy}")
+    return moment
 
 
 class Watch:
@@ -64,7 +77,7 @@ class Symbolizer:
         context = make_context(cache, debug_dirs, debug_info, download, procfs, on_warning)
         self._context = context._replace(use_lines=lines and debug_info)
         self._max_processes = max_processes
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._sources: weakref.WeakSet[Source] = weakref.WeakSet()
         self._closed = False
 
@@ -99,7 +112,7 @@ class Symbolizer:
         """
         from stackpeek.symbolize.followed import ProcessNamer
 
-        return self._add(lambda: ProcessNamer(self._processes, checked_pid(pid), at))
+        return self._add(lambda: ProcessNamer(self._processes, checked_pid(pid), _checked_at(at)))
 
     def elf(self, path: PathName) -> Source:
         """The virtual addresses of a program, library or debug file, as `nm` prints them."""
@@ -155,15 +168,11 @@ class Symbolizer:
 
         This covers a process with its descendants, or a cgroup's folder, or without either, all.
         """
-        from stackpeek.objects.spaces.watcher import Watcher
-
         if pid is not None and cgroup is not None:
             raise ValueError("watch a PID or a cgroup, not both")
         folder = None if cgroup is None else os.fsdecode(cgroup)
         with self._open():
-            watcher = Watcher(self._context, None if pid is None else checked_pid(pid), folder)
-            self._processes.watchers.insert(0, watcher)
-            return Watch(watcher.close)
+            return Watch(self._processes.watch(None if pid is None else checked_pid(pid), folder))
 
     def close(self) -> None:
         """Close every source and watch, and drop the caches."""

@@ -36,6 +36,8 @@ class Event(NamedTuple):
     kind: Literal["fork", "exec", "map", "exit", "lost"]
     pid: int
     parent: int = 0
+    tid: int = 0
+    """Of a fork or an exit, which are also reported for threads."""
     mapping: Mapping | None = None
     """Only executable ones are reported. The name is the path as the process sees it."""
 
@@ -55,6 +57,7 @@ class TaskEvents:
         self.descriptors: list[Descriptor] = []
         self._rings: dict[int, tuple[Descriptor, mmap.mmap]] = {}
         self._pending: list[Event] = []
+        self.read_until = time.monotonic_ns()
 
     def follow_thread(self, tid: int) -> None:
         """With all the threads and processes that it starts from now on."""
@@ -90,7 +93,7 @@ class TaskEvents:
     def read(self) -> list[Event]:
         """The events up to now, in their order."""
         # An event after this moment may have a cause in a ring that we have emptied already.
-        now = time.monotonic_ns()
+        now = self.read_until = time.monotonic_ns()
         for _, ring in self._rings.values():
             self._pending += _parse(_core.drain_ring(ring))
         events = sorted(self._pending, key=lambda event: event.time)
@@ -100,6 +103,14 @@ class TaskEvents:
     @property
     def has_pending(self) -> bool:
         return bool(self._pending)
+
+    def abandon_rings(self) -> None:
+        """For a forked child. It has no rings, and unmapping them would hit what lies there now."""
+        import ctypes
+
+        for _, ring in self._rings.values():
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(ring))
+        self._rings.clear()
 
     def close(self) -> None:
         for _, ring in self._rings.values():
@@ -142,8 +153,9 @@ def _parse(records: bytes) -> Iterator[Event]:
             yield Event(when, "map", pid, mapping=_mapping(body))
         elif kind == _RECORD_COMM and misc & _MISC_COMM_EXEC:
             yield Event(when, "exec", pid)
-        elif kind in (_RECORD_FORK, _RECORD_EXIT) and body[:4] == pid.to_bytes(4, "little"):
-            yield Event(when, "fork" if kind == _RECORD_FORK else "exit", pid, second)
+        elif kind in (_RECORD_FORK, _RECORD_EXIT):
+            tid = int.from_bytes(body[:4], "little")
+            yield Event(when, "fork" if kind == _RECORD_FORK else "exit", pid, second, tid)
 
 
 def _mapping(body: bytes) -> Mapping:

@@ -1,13 +1,17 @@
 """Processes over time: libraries come and go, programs exec and exit, and PIDs are reused."""
 
+import os
+import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from stackpeek.errors import NoSuchProcessError, PermissionDeniedError, UnsupportedError
+from stackpeek.errors import NoSuchProcessError, StackpeekError
+from stackpeek.linux.namespaces import explain_missing_pid
 from stackpeek.linux.process import LiveProcess
 from stackpeek.model import Definition, Miss, Module, Symbol
 from stackpeek.objects.context import Context
+from stackpeek.objects.object_file import Shortfall
 from stackpeek.objects.spaces.live import LiveSpace
 from stackpeek.objects.spaces.space import AddressSpace
 from stackpeek.symbolize.definitions import definitions_in
@@ -16,20 +20,49 @@ from stackpeek.symbolize.namer import Namer
 from stackpeek.symbolize.process import symbolize_process
 
 if TYPE_CHECKING:
-    from stackpeek.objects.spaces.watcher import Watcher
+    from stackpeek.objects.spaces.watcher import Watches
 
 _T = TypeVar("_T")
 _FEW = 8
+
+
+class _Missing(NamedTuple):
+    """A message that reads all of /proc, and so is only written for whoever prints it."""
+
+    pid: int
+    procfs: str
+
+    def __str__(self) -> str:
+        return explain_missing_pid(*self)
 
 
 class Processes:
     """Keeps those open that were asked about last."""
 
     def __init__(self, context: Context, most: int) -> None:
-        self._context = context
+        self.context = context
         self._most = most
         self._spaces: dict[int, LiveSpace] = {}
-        self.watchers: list[Watcher] = []
+        self._claims: weakref.WeakValueDictionary[int, set[object]] = weakref.WeakValueDictionary()
+        self._watches: Watches | None = None
+
+    @property
+    def is_watching(self) -> bool:
+        return self._watches is not None
+
+    def watch(self, pid: int | None, cgroup: str | None) -> Callable[[], None]:
+        """Start a watch, and give what closes it."""
+        from stackpeek.objects.spaces.watcher import Watcher, Watches
+
+        if self._watches is None:
+            self._watches = Watches(self.context)
+            weakref.finalize(self, self._watches.stop).atexit = False
+        try:
+            return Watcher(self._watches, pid, cgroup).close
+        except OSError as error:
+            raise StackpeekError(
+                f"cannot watch: {error.strerror}. Close other watches, or raise `ulimit -n`."
+            ) from None
 
     def spaces(
         self, pid: int, at: int | None, addresses: Sequence[int] = ()
@@ -39,18 +72,23 @@ class Processes:
         try:
             live = self._live(pid, addresses) if at is None else None
         except NoSuchProcessError as error:
-            failure = error
-        if live is not None and not live.has_exited:
+            failure = error.args[0]
+        if is_alive := live is not None and not live.has_exited:
             yield live
-        recorded = next(filter(None, (w.spaces(pid, at) for w in self.watchers)), [])
-        yield from recorded
-        if live is not None and live.has_exited:
-            yield live
-        if live is None and not recorded:
-            raise failure or NoSuchProcessError(
-                f"no watch saw process {pid} at that time. Start watching before it runs, and give "
-                "nanoseconds of CLOCK_MONOTONIC."
+        known = self._watches.spaces(pid, at, live) if self._watches else [live] if live else []
+        yield from (space for space in known if not (is_alive and space is live))
+        if known or is_alive:
+            return
+        if at is None and self._watches and pid in self._watches.past.runs:
+            failure = (
+                f"process {pid} has exited, and no watch saw it to its end. Keep the watch open "
+                "until then, or pick a moment under the watch with `at`."
             )
+        raise NoSuchProcessError(
+            failure
+            or f"no watch saw process {pid} at that time. Start watching before it runs, and give "
+            "nanoseconds of CLOCK_MONOTONIC."
+        )
 
     def _live(self, pid: int, addresses: Sequence[int]) -> LiveSpace:
         space = self._spaces.pop(pid, None) or self._open(pid)
@@ -60,21 +98,33 @@ class Processes:
         if not (0 < len(addresses) <= _FEW and space.is_current_at(addresses)) and space.refresh():
             space.prepare_for_exit()
         if space.has_exited:
-            with suppress(NoSuchProcessError, PermissionDeniedError, UnsupportedError):
+            with suppress(NoSuchProcessError):
                 space = self._spaces[pid] = self._open(pid)  # another process has the PID now
         return space
 
     def _open(self, pid: int) -> LiveSpace:
-        space = LiveSpace(LiveProcess(pid, self._context.procfs), self._context)
+        procfs = self.context.procfs
+        if not os.access(f"{procfs}/{pid}", os.F_OK):
+            raise NoSuchProcessError(_Missing(pid, procfs))
+        space = LiveSpace(LiveProcess(pid, procfs), self.context)
         space.prepare_for_exit()
         return space
 
-    def forget(self, pid: int) -> None:
-        self._spaces.pop(pid, None)
+    def claim(self, pid: int) -> Callable[[], None]:
+        """Give what ends the claim. The process is let go with the last one."""
+        claims = self._claims.setdefault(pid, set())
+        claims.add(claim := object())
+
+        def release() -> None:
+            claims.discard(claim)
+            if not claims:
+                self._spaces.pop(pid, None)
+
+        return release
 
     def close(self) -> None:
-        while self.watchers:
-            self.watchers.pop().close()
+        if self._watches is not None:
+            self._watches.close()
         self._spaces.clear()
 
 
@@ -84,6 +134,7 @@ class ProcessNamer(Namer):
         self._pid = pid
         self._at = at
         self.space()
+        self._release = processes.claim(pid)
 
     def space(self, addresses: Sequence[int] = ()) -> AddressSpace:
         """The first in which one of the addresses is mapped, or else the first of all."""
@@ -101,7 +152,7 @@ class ProcessNamer(Namer):
         spaces = self._processes.spaces(self._pid, self._at, addresses)
         first = next(spaces)
         answers = answer(first, addresses)
-        if not self._processes.watchers:
+        if not self._processes.is_watching:
             return answers
         unmapped = [i for i, address in enumerate(addresses) if not first.mapping_at(address)]
         while unmapped and (earlier := next(spaces, None)):
@@ -122,11 +173,25 @@ class ProcessNamer(Namer):
         return self._ask(addresses, normalize)
 
     def definitions(self, name: str | None) -> list[Definition]:
-        loads = self.space().loads()
-        return [found for file, bias in loads for found in definitions_in(file, name, bias)]
+        space = self.space()
+        intact = [(file, bias) for file, bias in space.loads() if not file.changed]
+        found = [each for file, bias in intact for each in definitions_in(file, name, bias)]
+        if not found and (gap := next(_gaps(space), None)):
+            self._processes.context.warn(f"{gap}. Its names were not searched.")
+        return found
 
     def modules(self, paths: Collection[str] | None) -> list[Module]:
         return describe_all(self.space(), paths)
 
     def close(self) -> None:
-        self._processes.forget(self._pid)
+        self._release()
+
+
+def _gaps(space: AddressSpace) -> Iterator[str]:
+    """Why some of its programs and libraries have no names."""
+    yield from (f"{file.path} was overwritten" for file, _ in space.loads() if file.changed)
+    for mapping in space.mappings:
+        if mapping.executable and mapping.has_file and not mapping.is_shared_memory:
+            file = space.file_of(mapping)
+            if isinstance(file, Shortfall) and file.reason != "no-symbol":
+                yield file.detail

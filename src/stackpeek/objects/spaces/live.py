@@ -1,8 +1,9 @@
 """The address space of a live process, as /proc shows it."""
 
+import time
 from collections.abc import Iterable
 
-from stackpeek.errors import NoSuchProcessError
+from stackpeek.errors import NoSuchProcessError, PermissionDeniedError
 from stackpeek.linux.maps import Mapping, parse_maps
 from stackpeek.linux.process import LiveProcess
 from stackpeek.objects.context import Context
@@ -12,21 +13,29 @@ from stackpeek.objects.spaces.space import VDSO, AddressSpace, Opened
 from stackpeek.objects.spaces.view import TargetView
 from stackpeek.objects.tables.perf_map import ProcessPerfMap
 
+_ROOM_FOR_STACK = 1 << 32
+
 
 class LiveSpace(AddressSpace):
     def __init__(self, process: LiveProcess, context: Context) -> None:
         super().__init__(process.pid)
         self.process = process
         self._context = context
+        self.seen = time.monotonic_ns()
+        """A moment at which the process had its PID."""
         text = process.read_maps()
+        self.started = process.started()
+        self._auxv = self._read_auxv()
         self.view = TargetView(process)
         self._take(text)
-        self._perf_map = ProcessPerfMap(process, context.warn)
+        self._perf_map = ProcessPerfMap(process.ns_pid, self.started, context.warn)
 
     def _take(self, text: bytes) -> None:
         self.memory = self.view.memory
         self._text = text
         self._set_mappings(parse_maps(text))
+        stacks = (mapping for mapping in self.mappings if mapping.name == "[stack]")
+        self._stack = next(stacks, self.mappings[0]).end - 1  # lasts as long as the program
         # An open file pins its inode, so no other can appear under the same key. An image in
         # memory pins nothing.
         self._files = {
@@ -40,14 +49,32 @@ class LiveSpace(AddressSpace):
 
     def refresh(self) -> bool:
         """Read the map again, and say whether it changed. After the exit, the last one stays."""
+        if self.has_exited:
+            return False
         try:
-            if not self.has_exited and (text := self.process.read_maps()) != self._text:
-                self.view = TargetView(self.process, self.view)
-                self._take(text)
-                return True
+            # The memory that we have open ends with its program, be the next one's map the same.
+            has_ended = self.memory is not None and not self._has_memory_at(self._stack)
+            if (text := self.process.read_maps()) == self._text and not has_ended:
+                return False
+            self.view = TargetView(self.process, self.view)
         except NoSuchProcessError:
             self.has_exited = True
-        return False
+            return False
+        before, self._auxv = self._auxv, self._read_auxv()
+        if has_ended or (before and self._auxv and before != self._auxv):
+            self._perf_map = self._perf_map.after_exec(self.view.root)
+        self._take(text)
+        return True
+
+    def _read_auxv(self) -> bytes | None:
+        """It differs after an exec, which tells one where the memory may not be read."""
+        try:
+            return self.process.thread_file(self.pid, "auxv")
+        except PermissionDeniedError:
+            return None
+
+    def _has_memory_at(self, address: int) -> bool:
+        return self.memory is not None and bool(self.memory.read(address, 1))
 
     def changed_code(self) -> set[Mapping]:
         if (text := self.process.read_maps()) == self._text:
@@ -57,9 +84,15 @@ class LiveSpace(AddressSpace):
         }
 
     def is_current_at(self, addresses: Iterable[int]) -> bool:
-        """Whether these lie in files that are still mapped there. Far quicker than `refresh`."""
-        mappings = map(self.mapping_at, addresses)
-        return all(m is not None and m.executable and self.process.still_maps(m) for m in mappings)
+        """Whether these still lie in the same files, or nowhere. Far quicker than `refresh`."""
+        return not self.has_exited and all(map(self._is_current_at, addresses))
+
+    def _is_current_at(self, address: int) -> bool:
+        if mapping := self.mapping_at(address):
+            return mapping.executable and self.process.still_maps(mapping)
+        if 0 < self._stack - address < _ROOM_FOR_STACK:  # reading there would make the stack grow
+            return False
+        return not self._has_memory_at(address) and self._has_memory_at(self._stack)
 
     def prepare_for_exit(self) -> None:
         """Open now what could not be opened after the process's exit."""

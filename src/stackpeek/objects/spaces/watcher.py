@@ -2,41 +2,111 @@
 
 import os
 import select
+import sys
 import threading
+import time
+import weakref
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
-from stackpeek.errors import BadFileError, UnsupportedError
+from stackpeek.errors import BadFileError, StackpeekError, UnsupportedError
 from stackpeek.linux import namespaces
 from stackpeek.linux.descriptor import Descriptor, open_path, read_file
+from stackpeek.linux.forks import fork_safe_lock
 from stackpeek.linux.perf import TaskEvents
 from stackpeek.linux.process import LiveProcess
+from stackpeek.linux.root import Root
 from stackpeek.objects.context import Context
-from stackpeek.objects.spaces.history import History, RecordedSpace
+from stackpeek.objects.spaces import recorded
+from stackpeek.objects.spaces.history import History, Past
+from stackpeek.objects.spaces.keeper import Keeper
+from stackpeek.objects.spaces.live import LiveSpace
+from stackpeek.objects.spaces.space import AddressSpace
+
+_SWEEP_MILLISECONDS = 400
+_SWITCH_INTERVAL = 2e-6
+_everyone: "weakref.WeakSet[Watches]" = weakref.WeakSet()
+
+
+class Watches:
+    """All of one symbolizer's, under their own lock: a long batch must not hold up the events."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.lock = fork_safe_lock()
+        self.keeper = Keeper(context)
+        self.past = Past()
+        self.open: list[Watcher] = []
+        self._next_sweep = 0.0
+        _everyone.add(self)
+
+    def spaces(self, pid: int, at: int | None, live: LiveSpace | None) -> list[AddressSpace]:
+        """What is known of a PID at a moment, or else of its last process, which may be `live`."""
+        with self.lock:
+            self.catch_up()
+            runs = [run for watcher in self.open if (run := watcher.history.runs.get(pid))]
+            runs += self.past.runs.get(pid, [])
+            return (
+                recorded.latest_spaces(runs, live) if at is None else recorded.spaces_at(runs, at)
+            )
+
+    def catch_up(self) -> None:
+        with self.lock:
+            for watcher in self.open:
+                watcher.catch_up()
+
+    def sweep(self) -> None:
+        """Let the mounts of dead containers go."""
+        if not self.keeper.namespaces or time.monotonic() < self._next_sweep:
+            return
+        self.catch_up()
+        self._next_sweep = time.monotonic() + _SWEEP_MILLISECONDS / 1000
+        unseen: set[Root | None] = {*self.keeper.namespaces}
+        for watcher in self.open:
+            for run in watcher.history.runs.values():
+                if run.root in unseen and os.path.exists(f"/proc/{run.pid}"):
+                    unseen.remove(run.root)
+        self.keeper.release_namespaces(self.keeper.namespaces.keys() - unseen)
+
+    def stop(self) -> None:
+        """This takes no lock and does not wait, so the garbage collector may call it anywhere."""
+        for watcher in self.open.copy():
+            watcher.stop()
+
+    def close(self) -> None:
+        for watcher in self.open.copy():
+            watcher.close()
+        self.keeper.clear()
+        self.past.clear()
 
 
 class Watcher:
-    """It has a lock of its own, so that a long batch of addresses does not hold up the events."""
+    """One watch, with its events and its thread."""
 
-    def __init__(self, context: Context, pid: int | None, cgroup: str | None) -> None:
-        if not namespaces.procfs_is_ours(context.procfs):
+    def __init__(self, watches: Watches, pid: int | None, cgroup: str | None) -> None:
+        procfs = watches.context.procfs
+        if not namespaces.procfs_is_ours(procfs):
             raise UnsupportedError(
                 "cannot watch from another PID namespace, whose events would lack the PIDs. "
                 "Share the host's, as --pid=host does."
             )
-        self._history = History(context)
+        self._watches = watches
+        self.history = History(watches.context, watches.keeper, watches.past)
         self._events = TaskEvents()
-        self._lock = threading.Lock()
-        self._alarm = Descriptor(os.eventfd(0))
-        self._thread = threading.Thread(target=self._run, name="stackpeek watcher", daemon=True)
-        try:
-            # Events first: what happens while the maps are read is then not missed.
-            for each in list(self._follow(pid, cgroup, context.procfs)):
-                self._history.adopt(each)
-        except BaseException:
-            self._events.close()
-            raise
-        self._thread.start()
+        self._alarm: Descriptor | None = Descriptor(os.eventfd(0))
+        self._thread = threading.Thread(
+            target=self._run, args=[self._alarm], name="stackpeek watcher", daemon=True
+        )
+        with watches.lock:
+            try:
+                # Events first: what happens while the maps are read is then not missed.
+                for each in list(self._follow(pid, cgroup, procfs)):
+                    self.history.adopt(each, time.monotonic_ns())
+                self._thread.start()
+            except BaseException:
+                self._events.close()
+                raise
+            watches.open.append(self)
 
     def _follow(self, pid: int | None, cgroup: str | None, procfs: str) -> Iterator[int]:
         """Start the events, and name the processes that they cover."""
@@ -60,34 +130,87 @@ class Watcher:
             self._events.follow_all()
             yield from (status.process_id for status in namespaces.processes(procfs))
 
-    def _run(self) -> None:
+    def _run(self, alarm: Descriptor) -> None:
+        # A wait for the GIL starts over whenever its holder makes a system call. To end at all, it
+        # must be shorter than the 50 µs by which the kernel may delay a timer.
+        with (
+            suppress(OSError),
+            open(f"/proc/{threading.get_native_id()}/timerslack_ns", "w") as own,
+        ):
+            own.write("1")
         poller = select.poll()
-        for descriptor in (self._alarm, *self._events.descriptors):
+        for descriptor in (alarm, *self._events.descriptors):
             poller.register(descriptor.number, select.POLLIN)
-        while True:
-            for number, what in poller.poll(0 if self._events.has_pending else None):
-                if number == self._alarm.number:
+        try:
+            while True:
+                patience = _SWEEP_MILLISECONDS if self._watches.keeper.namespaces else None
+                ready = dict(poller.poll(0 if self._events.has_pending else patience))
+                with self._watches.lock:
+                    self.catch_up()
+                    self._watches.sweep()
+                if alarm.number in ready:
                     return
-                if what & select.POLLHUP:  # its thread and all that it started have exited
-                    poller.unregister(number)
-            with self._lock:
-                self._catch_up()
+                for number, what in ready.items():
+                    if what & select.POLLHUP:  # its thread and all that it started have exited
+                        poller.unregister(number)
+        finally:
+            with self._watches.lock:
+                self._finish()
 
-    def _catch_up(self) -> None:
-        for event in self._events.read():
-            with suppress(OSError):  # out of descriptors, say: that event's file then has no names
-                self._history.apply(event)
+    def catch_up(self) -> None:
+        if not (events := self._events.read()):
+            return
+        with _eager_for_the_gil():
+            for event in events:
+                with suppress(OSError, StackpeekError):  # out of descriptors: a file has no names
+                    self.history.apply(event)
 
-    def spaces(self, pid: int, at: int | None) -> list[RecordedSpace]:
-        with self._lock:
-            self._catch_up()
-            return self._history.spaces(pid, at)
+    def _finish(self) -> None:
+        self._watches.open.remove(self)
+        self._events.close()
+        self._alarm = None  # whoever is ringing it keeps it open
+        if not self._watches.open:
+            self._watches.keeper.namespaces.clear()
+        self.history.cut_off(self._events.read_until)
+
+    def finish_in_child(self) -> None:
+        """A fork passes on neither the thread nor the rings."""
+        self._events.abandon_rings()
+        for run in self.history.runs.values():
+            run.perf_map = None  # reading them all would slow every fork
+        self._finish()
+
+    def stop(self) -> None:
+        if alarm := self._alarm:
+            os.eventfd_write(alarm.number, 1)
 
     def close(self) -> None:
-        if self._thread.is_alive():
-            os.eventfd_write(self._alarm.number, 1)
-            self._thread.join()
-        with self._lock:
-            self._catch_up()
-            self._events.close()
-            self._alarm.close()
+        self.stop()
+        self._thread.join()
+
+
+@contextmanager
+def _eager_for_the_gil() -> Iterator[None]:
+    """Each system call gives up the GIL, and a busy thread would keep it for 5 ms each time."""
+    usual = sys.getswitchinterval()
+    lowered = usual > 2 * _SWITCH_INTERVAL  # or else another watch has, and will restore it
+    if lowered:
+        sys.setswitchinterval(_SWITCH_INTERVAL)
+    try:
+        yield
+    finally:
+        if lowered:
+            sys.setswitchinterval(usual + 1e-7)  # it is rounded down to microseconds
+
+
+def _before_fork() -> None:
+    for watches in list(_everyone):
+        watches.catch_up()
+
+
+def _in_child() -> None:
+    for watcher in [watcher for watches in _everyone for watcher in watches.open]:
+        watcher.finish_in_child()
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_in_child)

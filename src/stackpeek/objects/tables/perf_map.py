@@ -7,7 +7,6 @@ from collections.abc import Callable
 from stackpeek import _core
 from stackpeek.errors import BadFileError
 from stackpeek.linux.descriptor import Descriptor
-from stackpeek.linux.process import LiveProcess
 from stackpeek.linux.root import Root
 
 Entry = tuple[str, int, int]
@@ -63,6 +62,12 @@ class PerfMapFile:
             self._catch_up()
             self.file.close()
 
+    def skip_written(self) -> None:
+        """Pass over what the file has now, unless it is written anew."""
+        self._reset()
+        self._consumed = os.fstat(self.file.number).st_size
+        self._sample = self._read_sample()
+
     def _read_sample(self) -> bytes:
         file, size = self.file.number, min(_SAMPLE, self._consumed)
         return os.pread(file, size, 0) + os.pread(file, size, self._consumed - size)
@@ -89,10 +94,13 @@ class PerfMapFile:
 class ProcessPerfMap:
     """The file of one process, once it has one. It is kept past the process's exit."""
 
-    def __init__(self, process: LiveProcess, warn: Callable[[str], None]) -> None:
-        self.path = f"/tmp/perf-{process.ns_pid}.map"
+    def __init__(self, ns_pid: int, started: float, warn: Callable[[str], None]) -> None:
+        """Times are in seconds since the epoch."""
+        self.ns_pid = ns_pid
+        self.path = f"/tmp/perf-{ns_pid}.map"
         self.absence: str | None = f"there is no {self.path}"
-        self._started = process.started()
+        self._started = started
+        self._head = b""
         self._warn = warn
         self._current: PerfMapFile | None = None
 
@@ -114,6 +122,17 @@ class ProcessPerfMap:
             self.absence = f"{self.path} is larger than 2 GiB"
         elif not self._is_current(info):
             self._current, self.absence = PerfMapFile(file, self.path, self._warn), None
+        self._head = os.pread(file.number, _SAMPLE, 0)
+
+    def after_exec(self, root: Root | None, when: float = 0) -> "ProcessPerfMap":
+        """That of the next program, which has the same path and may append to the same file."""
+        successor = ProcessPerfMap(self.ns_pid, self._started, self._warn)
+        successor.reopen(root)
+        if current := successor._current:
+            is_continued = self._head and successor._head.startswith(self._head)
+            if is_continued or os.fstat(current.file.number).st_mtime < when:
+                current.skip_written()
+        return successor
 
     def _is_current(self, info: os.stat_result) -> bool:
         number = self._current.file.number if self._current else -1
