@@ -1,11 +1,13 @@
 """stackpeek.bcc beside Debian's real BCC."""
 
 import ast
+import ctypes
 import glob
 import os
 import shutil
 import subprocess
 import sys
+import timeit
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -71,6 +73,36 @@ def test_process_addresses(ask, servant, folder):
     assert stackpeek.bcc.SymbolCache(pid).resolve_name(library, b"real_entry") == entry
 
 
+def test_ctypes_integers_are_taken(servant):
+    address, pid = ctypes.c_ulong(load(servant, "libc.so.6", "getpid")), ctypes.c_int(servant.pid)
+    assert stackpeek.bcc.sym(address, pid) == b"getpid"
+    assert stackpeek.bcc.SymbolCache(pid).resolve(ctypes.c_ulong(16), True) == (None, 16, None)
+
+
+def test_name_with_several_versions_resolves_as_by_dlsym(servant, folder):
+    text = """
+        __attribute__((symver("twice@OLD"))) void first(void) {}
+        __attribute__((symver("twice@@NEW"))) void second(void) {}
+        __attribute__((symver("twice@ODD"))) void third(void) {}
+    """
+    (folder / "versions").write_text("OLD {}; ODD {}; NEW {};")
+    flags = ("-shared", "-fPIC", "-Wl,--version-script=versions")
+    path = toolchain.build_text(folder / "lib.so", text, *flags)
+    address = load(servant, path, "twice")
+    assert stackpeek.bcc.SymbolCache(servant.pid).resolve_name(str(path), b"twice") == address
+
+
+def test_misses_cost_no_more_than_names(servant):
+    def cost(address, pid):
+        return min(timeit.repeat(lambda: stackpeek.bcc.sym(address, pid), number=5, repeat=50))
+
+    named = cost(load(servant, "libc.so.6", "getpid"), servant.pid)
+    assert cost(0x1000, servant.pid) < named
+    servant.close()
+    assert cost(0x1000, servant.pid) < named
+    assert cost(0x1000, 2**22 + 1) < named
+
+
 def test_kernel_addresses(ask):
     address = stackpeek.bcc.ksymname(b"vfs_read")
     ours, theirs = ask(
@@ -98,7 +130,7 @@ def test_perf_map_in_the_same_and_in_a_separate_pid_namespace(ask, start, own_pi
     script = 'mount -t tmpfs x /tmp; exec "$0" -c "$1"'
     target = start(
         *in_namespaces(script, *OWN_PIDS * own_pids),
-        sys.executable,
+        needs.file("/usr/bin/python3", "python3"),  # ours may lie under /tmp
         (PROGRAMS / "jit.py").read_text(),
     )
     ours, theirs = ask(f"BPF.sym({target.addresses[0] + 2}, {target.pid}, False, True)")

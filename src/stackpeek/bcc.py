@@ -8,6 +8,7 @@ makes an existing tool use them.
 """
 
 import ctypes
+import operator
 import os
 import re
 from contextlib import suppress
@@ -77,11 +78,16 @@ def _resolved(found: Symbol, demangled: bool) -> _Resolved:
     )
 
 
+def _plain(number: Any) -> int:
+    """Tools pass the keys of BPF tables, which are ctypes integers."""
+    return operator.index(getattr(number, "value", number))
+
+
 class SymbolCache:
     """The symbols of a process, or with a negative `pid`, of the kernel."""
 
     def __init__(self, pid: int) -> None:
-        self._pid = pid
+        self._pid = _plain(pid)
         self._source: Source | None = None
         with suppress(StackpeekError):
             self._opened()
@@ -94,6 +100,7 @@ class SymbolCache:
     def resolve(self, addr: int, demangle: bool) -> _Resolved:
         """(name, offset, module); without a name (None, address in the module, module); and
         without a module (None, addr, None)."""
+        addr = _plain(addr)
         with suppress(StackpeekError):
             (found,) = self._opened().symbolize([addr % 2**64])
             if not isinstance(found, Miss):
@@ -117,9 +124,11 @@ class SymbolCache:
         return -1
 
 
-@lru_cache(maxsize=4096)
+_cache_of = lru_cache(maxsize=4096)(SymbolCache)
+
+
 def _sym_cache(pid: int) -> SymbolCache:
-    return SymbolCache(pid)
+    return _cache_of(max(_plain(pid), -1))
 
 
 def add_module(modname: bytes | str) -> None:
@@ -152,7 +161,7 @@ def sym(
     if hasattr(addr, "build_id"):
         name, offset, module = _resolve_build_id(addr, demangle)
     else:
-        name, offset, module = _sym_cache(max(pid, -1)).resolve(addr, demangle)
+        name, offset, module = _sym_cache(pid).resolve(addr, demangle)
     text = name or b"[unknown]"
     if name and show_offset:
         text += b"+%#x" % offset
@@ -199,7 +208,7 @@ def install(bpf: Any = None, *, watch: bool | int = False) -> None:
 
         bpf = import_module("bcc").BPF
     if watch is not False:
-        _symbolizer().watch(None if watch is True else watch)
+        _symbolizer().watch(None if watch is True else _plain(watch))
     owner = bpf if isinstance(bpf, type) else type(bpf)
     for name in (*set(__all__) - {"SymbolCache", "install"}, "_sym_cache"):
         setattr(owner, name, staticmethod(globals()[name]))
