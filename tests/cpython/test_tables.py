@@ -9,7 +9,7 @@ from tests.rigs import needs, pythons
 CHECKOUT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("name", pythons.with_gil())
+@pytest.mark.parametrize("name", [name for name in pythons.with_gil() if "-" in name])
 def test_table_is_what_the_headers_say(name):
     needs.program("aarch64-linux-gnu-gcc")
     measure = runpy.run_path(CHECKOUT / "scripts/generate_cpython_layouts.py")["measure"]

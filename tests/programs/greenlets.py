@@ -1,5 +1,6 @@
 """Greenlets that go through C before they switch. Prints each one's own traceback."""
 
+import gc
 import json
 import os
 import traceback
@@ -23,7 +24,7 @@ class Named(greenlet.greenlet):
 
 def rest():
     stacks = {"running": own()[:-1], "sleeper": own(sleeper.gr_frame), "main": own(main.gr_frame)}
-    stacks["running"][-1][2] += 2
+    stacks["running"][-1][2] += 3
     print("ready", json.dumps(stacks), flush=True)
     os.read(0, 1)
 
@@ -33,4 +34,5 @@ sleeper, unstarted, finished = Named(through_c), Named(through_c), Named(int)
 main.name, sleeper.name = "main", "sleeper"
 sleeper.switch(2, main.switch)
 finished.switch()
+gc.freeze()
 Named(through_c).switch(1, rest)

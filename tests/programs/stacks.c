@@ -1,7 +1,9 @@
 /* Stacks that are hard to walk: stacks MODE */
 #define _GNU_SOURCE
 #include <alloca.h>
+#include <errno.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,14 +18,18 @@ static const char* mode;
 
 static int is(const char* name) { return strcmp(mode, name) == 0; }
 
+static int child(void* unused) { return read(0, &unused, 1); }
+
 KEPT static void innermost(void) {
     struct epoll_event event;
     struct timespec now;
     sink = write(1, "ready\n", 6);
     while (is("spin")) sink++;
+    if (is("plt")) for (;;) sink = *__errno_location();
     while (is("vdso")) clock_gettime(CLOCK_MONOTONIC, &now);
     if (is("epoll")) _exit(epoll_wait(epoll_create(1), &event, 1, -1));
     if (is("vfork") && vfork() == 0) _exit(read(0, &event, 1));
+    if (is("clone")) clone(child, (char*)malloc(1 << 16) + (1 << 16), CLONE_VFORK, NULL);
     if (is("vfork")) sink = write(1, "awake\n", 6);
     for (;;) pause();
 }

@@ -14,8 +14,8 @@ def outer(captured):
     def inner(first, shared, *rest, **options):
         flags = [None, True, False]
         numbers = (0, -1, 255, 2**31, -(2**40), 1.5, -0.0, 1e300, 1j)
-        texts = ["", "it's", "line\n", b"\x00\xff", "é"[:0], (1,), (), {}, set()]
-        wide = "é文😀"
+        texts = ["", "it's", "line\n", b"\x00\xff", (1,), (), {}, set()]
+        wide = json.loads('"é文😀"')
         huge = 10**30
         members, frozen = {1, 2, 3}, frozenset([7])
         members.discard(2)

@@ -2,7 +2,9 @@ import re
 
 import pytest
 
+import stackpeek
 from tests.rigs import needs, toolchain
+from tests.rigs.targets import wait_until
 from tests.rigs.tool import in_order, names, tool
 from tests.rigs.toolchain import build
 
@@ -45,7 +47,7 @@ def test_addresses_are_those_that_gdb_finds(start, folder, flags, mode):
     """
     commands = ["-ex", "set backtrace past-main", "-ex", f"python exec({script!r})"]
     listing = toolchain.run("gdb", "-nx", "-batch", "-p", str(target.pid), *commands)
-    ours = [frame["address"] for frame in thread["frames"] if not frame["inlined"]]
+    ours = [f["address"] for f in thread["frames"] if f["kind"] == "native" and not f["inlined"]]
     assert ours[::-1] == re.findall(r"^frame (\w+)", listing, re.MULTILINE)
     assert in_order(names(thread), *CALLS)
     assert (thread["truncated"], process["python"], thread["holds_gil"]) == (None, None, False)
@@ -106,6 +108,23 @@ def test_vfork_parent_is_read_in_state_d_and_wakes_freely(start, program):
         assert (thread["state"], thread["paused"]) == ("D", False)
         assert in_order(names(thread), *CALLS)
     assert target.ask() == "awake"
+
+
+def test_parent_in_clone_where_glibc_has_no_unwind_information(start, program):
+    thread = stack_of(start, program, "clone", states="D")
+    assert in_order(names(thread), *CALLS)
+    assert (thread["truncated"], thread["notes"]) == (None, [])
+
+
+def test_thread_that_is_caught_in_a_stub(start, folder):
+    target = start(build(folder / "a", "stacks.c", "-O0", "-fno-omit-frame-pointer"), "plt")
+
+    def is_caught():
+        (thread,) = stackpeek.dump(target.pid, debug_info=False).processes[0].threads
+        assert in_order([frame.name for frame in thread.frames], *CALLS)
+        return thread.frames[-1].name == "__errno_location@plt"
+
+    wait_until(is_caught)
 
 
 def test_traced_process_shows_its_sleeping_threads_and_refuses_a_stop(start, program):

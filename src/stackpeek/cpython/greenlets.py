@@ -11,7 +11,7 @@ from stackpeek.cpython.objects import ObjectReader, UnreadableError, word
 from stackpeek.cpython.runtime import Runtime
 from stackpeek.model import Task
 
-_GENERATIONS = 4  # with the one of gc.freeze()
+_GENERATIONS = 3
 _MOST_OBJECTS = 20_000_000
 _MOST_FRAMES = 100_000
 _IMPLEMENTATION = 16  # after the header come the weak references, the dict and this
@@ -45,8 +45,10 @@ def suspended_greenlets(runtime: Runtime, with_locals: bool) -> list[Task]:
 def _tracked(runtime: Runtime) -> Iterator[tuple[int, int]]:
     """Each object in the collector's rings, with its type."""
     layout, read = runtime.layout, runtime.objects.read
-    first = (runtime.collector(runtime.interpreters()[-1]) or 0) + (layout.gc_generations or 0)
+    collector = runtime.collector(runtime.interpreters()[-1]) or 0
+    first = collector + (layout.gc_generations or 0)
     heads = [first + layout.gc_generation_size * number for number in range(_GENERATIONS)]
+    heads.append(collector + (layout.gc_frozen or 0))
     type_at = layout.gc_header_size + layout.object_type
     seen = {0, *heads}
     for head in heads:

@@ -25,6 +25,7 @@ class Layout(NamedTuple):
     gil_enabled: int | None
     gc_collecting: int | None
     gc_generations: int | None
+    gc_frozen: int | None
     gc_generation_size: int
     gc_header_size: int
     thread_next: int

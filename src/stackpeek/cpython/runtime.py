@@ -87,9 +87,15 @@ class Runtime:
         return gil if layout.gil_enabled is None or number(gil + layout.gil_enabled, 4) else None
 
     def spans(self, state: ThreadState) -> list[tuple[int, int]]:
-        """What `holds_gil` and `is_collecting` read."""
+        """What `is_unchanged`, `holds_gil` and `is_collecting` read."""
         size = max(self.layout.gil_locked or 0, self.layout.gil_holder) + 8
-        return [(at, count) for at, count in ((state.gil, size), (state.collecting, 4)) if at]
+        ident = state.address + self.layout.thread_ident
+        return [(at, n) for at, n in ((ident, 8), (state.gil, size), (state.collecting, 4)) if at]
+
+    def is_unchanged(self, state: ThreadState, objects: ObjectReader) -> bool:
+        """A new thread's state bears its parent's id at first, and a freed one is soon reused."""
+        ident = objects.read(state.address + self.layout.thread_ident, 8)
+        return int.from_bytes(ident, "little") == state.ident
 
     def holds_gil(self, state: ThreadState, objects: ObjectReader) -> bool:
         locked = self.layout.gil_locked
@@ -130,9 +136,14 @@ class Runtime:
         names = {}
         with suppress(UnreadableError, IndexError):
             threading = self.module(self.interpreters()[-1], "threading")
-            for ident, thread in dicts.items(
-                objects, dicts.attribute(objects, threading, "_active")
-            ):
+            active = dicts.attribute(objects, threading, "_active")
+            # Twice, since its table is replaced as threads come and go.
+            for ident, thread in {*_surviving(objects, active), *_surviving(objects, active)}:
                 with suppress(UnreadableError, OverflowError):
                     names[objects.integer(ident)] = objects.name(self.thread_member(thread, "name"))
         return names
+
+
+def _surviving(objects: ObjectReader, dictionary: int) -> dicts.Items:
+    with suppress(UnreadableError):
+        yield from dicts.items(objects, dictionary)

@@ -21,6 +21,7 @@ FIELDS: dict[str, tuple[int | None, ...]] = {
     "gil_enabled":            (None, None, None, None, None, None, None, None, None,    0, None,    0, None,    0),
     "gc_collecting":          (None, None,  312,  200,  200,  200,  200,  200,  200,  200,  192,  192,  112,  112),
     "gc_generations":         (None, None,   32,   24,   24,   24,   24,   24,   24, None,   24, None,    8, None),
+    "gc_frozen":              (None, None,  192,  104,  104,  104,  104,  104,  104,  104,   96,   96,   80,   80),
     "gc_generation_size":     (   0,    0,   48,   24,   24,   24,   24,   24,   24,   24,   24,   24,   24,   24),
     "gc_header_size":         (  32,   32,   32,   16,   16,   16,   16,   16,   16,   16,   16,   16,   16,   16),
     "thread_next":            (   0,    8,    8,    8,    8,    8,    8,    8,    8,    8,    8,    8,    8,    8),

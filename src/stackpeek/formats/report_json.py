@@ -68,8 +68,6 @@ def _frame(frame: Frame) -> dict[str, object]:
         "file": frame.file,
         "line": frame.line,
     }
-    if frame.kind == "kernel":
-        return common | {"module": frame.module, "plumbing": frame.plumbing}
     if frame.kind == "python":
         if frame.locals is not None:
             common["locals"] = {each.name: each.value for each in frame.locals}

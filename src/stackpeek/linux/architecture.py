@@ -25,7 +25,7 @@ class Architecture(NamedTuple):
     signal_context: int
     """From the stack pointer there to the interrupted registers."""
     signal_registers: tuple[int, ...]
-    """Like `prstatus`, and the program counter follows them."""
+    """Like `prstatus`. The program counter has the same place there as among these."""
     tid_in_pthread: tuple[int, int]
     """Where glibc and musl keep a thread's id."""
     calls: dict[int, str]
@@ -38,7 +38,7 @@ X86_64 = Architecture(
     stack_pointer=7,
     frame_pointer=6,
     call_arguments=(5, 4, 1, 10, 8, 9),
-    prstatus=(10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0),
+    prstatus=(10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16),
     prstatus_pc=16,
     prstatus_call_number=15,
     prstatus_call_result=10,
@@ -47,7 +47,7 @@ X86_64 = Architecture(
     call_instruction=None,
     signal_return=bytes.fromhex("48c7c00f000000 0f05"),
     signal_context=40,
-    signal_registers=(13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7),
+    signal_registers=(13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16),
     tid_in_pthread=(0x2D0, 0x30),
     calls={
         0: "read", 1: "write", 2: "open", 3: "close", 4: "stat", 5: "fstat", 6: "lstat",

@@ -31,9 +31,7 @@ def dump_process(pid: int, context: Context, request: Request) -> Look:
     view = space.view
     memory = view.memory or process.open_memory()
     command = process.command()
-    sources = SourceFiles(
-        view.root if context.use_files else None, view.absolute, process.started()
-    )
+    sources = SourceFiles(view.root, view.absolute, process.started())
     architecture = _architecture(space)
     if is_frozen := freezer.is_frozen(process):
         warnings.append(

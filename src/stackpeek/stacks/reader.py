@@ -59,7 +59,7 @@ class ThreadReader:
         first = self._capturer.capture(plans)
         self._walker.note_changes()
         return {
-            tid: self._complete(tid, plans[tid], self._decode(capture, states[tid]))
+            tid: self._complete(tid, plans[tid], states[tid], self._decode(capture, states[tid]))
             for tid, capture in first.items()
             if capture is not None
         }
@@ -89,9 +89,12 @@ class ThreadReader:
             )
             for state in states
         ]
+        python = [each for each in python if runtime.is_unchanged(each.state, objects)]
         return RawThread(capture, walk, python)
 
-    def _complete(self, tid: int, plan: Plan, thread: RawThread) -> RawThread:
+    def _complete(
+        self, tid: int, plan: Plan, states: list[ThreadState], thread: RawThread
+    ) -> RawThread:
         for _ in range(_MOST_CAPTURES - 1):
             walk, stop = thread.walk, False
             if walk.end == "lacks-register" and self._capturer.may_stop(tid, thread.capture):
@@ -104,7 +107,7 @@ class ThreadReader:
             if again is None:
                 break
             self._walker.note_changes()
-            thread = self._decode(again, [each.state for each in thread.python])
+            thread = self._decode(again, states)
         return self._with_inferred_frame_pointer(thread._replace(python=_own(thread)))
 
     def _with_inferred_frame_pointer(self, thread: RawThread) -> RawThread:

@@ -11,6 +11,7 @@ from stackpeek.stacks.capture import MOST_FRAMES, Capture
 
 _HEADERS = 800  # holds the build ID. Code, in which a debugger may put breakpoints, comes later
 _MOST_SIGNALS = 64
+_SYSCALL = b"\x0f\x05"
 
 _Start = tuple[int, dict[int, int]]
 
@@ -86,6 +87,9 @@ class StackWalker:
         walk = self._unwind(*start, capture)
         if not walk.frames and capture.has_all_registers:
             return self._after_wild_call(*start, capture) or walk, None
+        if walk.frames and walk.frames[0].lacks_cfi and self._is_in_clone(*start):
+            walk = self._unwind(start[0] - len(_SYSCALL) - 1, start[1], capture)
+            walk.frames[0] = walk.frames[0]._replace(pc=start[0])
         for index, frame in enumerate(walk.frames):
             is_stuck = frame.is_signal_frame and index + 1 == len(walk.frames)
             # musl and the vDSO of aarch64 have no unwind information for their way back.
@@ -102,13 +106,23 @@ class StackWalker:
             if end != "unknown-code" or not self._declare_code(address):
                 return Walk(list(map(NativeFrame._make, frames)), end, address)
 
+    def _is_in_clone(self, pc: int, registers: dict[int, int]) -> bool:
+        """glibc ends the unwind information before this call, as it would be wrong in the child."""
+        call = pc - len(_SYSCALL)
+        region = self.space.region_at(call - 1)
+        if region is None or registers.get(0) == 0:
+            return False
+        function = region.file.function_range(call - 1 - region.bias)
+        code = region.file.elf.read_at(call - region.bias, len(_SYSCALL))
+        return function is not None and function[1] + region.bias == call and code == _SYSCALL
+
     def _returns_from_signal(self, pc: int) -> bool:
         code, region = self.architecture.signal_return, self.space.region_at(pc)
         return region is not None and region.file.elf.read_at(pc - region.bias, len(code)) == code
 
     def _interrupted(self, stack_pointer: int, capture: Capture) -> _Start | None:
-        places = self.architecture.signal_registers
-        words = _words(capture, stack_pointer + self.architecture.signal_context, len(places) + 1)
+        places, count = self.architecture.signal_registers, self.architecture.prstatus_pc + 1
+        words = _words(capture, stack_pointer + self.architecture.signal_context, count)
         return (words[-1], {n: words[at] for n, at in enumerate(places)}) if words else None
 
     def _after_wild_call(self, pc: int, registers: dict[int, int], capture: Capture) -> Walk | None:

@@ -44,10 +44,12 @@ def test_gil_and_mutex_in_a_container(start, root, library):
     target = start(*in_namespaces(script, "--pid", "--kill-child"))
     wait_for_deadlock(target)
     main, notifier = target.thread_ids()
+    inside = target.status("NSpid", notifier).split()[-1]
     assert tool.run("dump", target.pid).stdout.split("\n\n")[1].splitlines() == [
         "Deadlock",
-        f'  Thread {main} (1) "MainThread" waits for the mutex table_lock, held by thread {notifier}',
-        f'  Thread {notifier} (2) "notifier" waits for the GIL, held by thread {main}',
+        f'  Thread {main} (1) "MainThread" waits for the mutex table_lock, '
+        f"held by thread {notifier}",
+        f'  Thread {notifier} ({inside}) "notifier" waits for the GIL, held by thread {main}',
     ]
 
 

@@ -132,8 +132,10 @@ class _Search:
         self._obstacle = Shortfall("unreadable", f"{self._path} is not in the process's root")
 
     def run(self) -> Opened:
+        if not self._context.use_files:
+            self._obstacle = Shortfall("unreadable", f"{self._path} was not opened, to be in time")
         tried = set()
-        for route, open_file in self._routes():
+        for route, open_file in self._routes() if self._context.use_files else ():
             try:
                 with open_file() as file:
                     info = os.fstat(file.number)
@@ -158,6 +160,9 @@ class _Search:
             yield "root", partial(view.root.open, self._path)
         for spelling in mapping.spellings():
             yield "host", partial(Root("/").open, spelling)
+        if self._context.libraries is not None:
+            for place in self._context.libraries.places(self._path):
+                yield "library-dir", partial(place.root.open, place.path)
         build_id = self._mapped.elf.build_id if self._mapped else None
         names = [search.build_id_path(build_id)] if build_id else []
         for place in search.in_host_folders(
@@ -217,7 +222,8 @@ class _Search:
             reason, cause = "unreadable", f"{self._path} has no path to open it by"
         if self._mapped is None:
             return Shortfall(reason, f"{cause}; {_REMEDY}")
-        shortfall = Shortfall(reason, f"{cause}, and memory holds only exported names; {_REMEDY}")
+        remedy = f"; {_REMEDY}" * self._context.use_files
+        shortfall = Shortfall(reason, f"{cause}, and memory holds only exported names{remedy}")
         return ObjectFile(
             self._path,
             self._mapped,

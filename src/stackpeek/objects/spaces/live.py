@@ -26,7 +26,7 @@ class LiveSpace(AddressSpace):
         text = process.read_maps()
         self.started = process.started()
         self._auxv = self._read_auxv()
-        self.view = TargetView(process)
+        self.view = TargetView(process, None, context.use_files)
         self._take(text)
         self._perf_map = ProcessPerfMap(process.ns_pid, self.started, context.warn)
 
@@ -56,7 +56,7 @@ class LiveSpace(AddressSpace):
             has_ended = self.memory is not None and not self._has_memory_at(self._stack)
             if (text := self.process.read_maps()) == self._text and not has_ended:
                 return False
-            self.view = TargetView(self.process, self.view)
+            self.view = TargetView(self.process, self.view, self._context.use_files)
         except NoSuchProcessError:
             self.has_exited = True
             return False

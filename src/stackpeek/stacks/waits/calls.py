@@ -21,23 +21,21 @@ _PATH_ARGUMENT = {
     "execve": 0, "lstat": 0, "newfstatat": 1, "open": 0, "openat": 1, "stat": 0, "statx": 1,
 }  # fmt: skip
 _ON_A_SIGNAL = ("pause", "rt_sigsuspend", "rt_sigtimedwait")
-# After a stop these go on as restart_syscall, with their arguments still in place.
-_RESTARTED = {
-    "futex": "futex",
-    "nanosleep": "clock_nanosleep",
-    "poll": "poll",
-}
 _MOST_SHOWN = 4
 _MOST_READ = 4096
 _TIMER_ABSTIME, _P_PID = 1, 1
 
 
 def original_call(sleep: Sleep, kernel: Sequence[Frame]) -> Sleep:
-    if sleep.call == "restart_syscall":
-        for part, call in _RESTARTED.items():
-            if any(part in (frame.name or "") for frame in kernel):
-                return sleep._replace(call=call)
-    return sleep
+    """After a stop, three kinds of call go on as restart_syscall, with their arguments in place."""
+    if sleep.call != "restart_syscall" or not kernel:
+        return sleep
+    innermost = kernel[-1].name or ""
+    if call := next((call for call in ("futex", "poll") if call in innermost), None):
+        return sleep._replace(call=call)
+    if not kernel[-1].plumbing and "nanosleep" not in innermost:
+        return sleep
+    return sleep._replace(call="nanosleep" if sleep.arguments[0] >> 12 else "clock_nanosleep")
 
 
 class CallDecoder:

@@ -18,6 +18,7 @@ from stackpeek.stacks.reader import RawThread
 from stackpeek.symbolize.process import symbolize_process
 
 _WAIT, _LOCK_PI, _WAIT_BITSET, _LOCK_PI2, _PRIVATE = 0, 6, 9, 13, 128
+_HAS_WAITERS = 1 << 31
 _TAKES_GIL = re.compile(
     r"take_gil|_?PyEval_(RestoreThread|AcquireThread|AcquireLock)|_PyThreadState_Attach"
 )
@@ -71,10 +72,14 @@ class LockReader:
         if command not in (_WAIT, _WAIT_BITSET, _LOCK_PI, _LOCK_PI2):
             return None
         names = [frame.name for frame in calls if frame.name]
-        in_libc = [f.name for f in calls if f.name and f.module == calls[0].module]
+        in_libc = [
+            f.name for f in takewhile(lambda f: f.module == calls[0].module, calls) if f.name
+        ]
         owner = pthreads.mutex_owner(self._memory, address)
         is_mutex = any(map(_LOCKS_MUTEX.fullmatch, in_libc))
-        if is_mutex or (owner and not in_libc and command == _WAIT):
+        # Without names, a lock of another kind could pass for one, but few wait in these ways.
+        is_typical = command != _WAIT_BITSET or value & _HAS_WAITERS
+        if is_mutex or (owner and not in_libc and is_typical):
             return self._on_mutex(address, owner)._replace(is_endless=not limit)
         joined = self._joined_in_python(tid)
         if not operation & _PRIVATE and pthreads.is_thread_id(self._memory, address):
