@@ -66,7 +66,8 @@ def test_live_stack_through_signed_return_addresses(out, mode):
 
 def test_waits(out):
     (thread,) = dumped(out, "epoll")["threads"]
-    assert (thread["waiting_on"]["syscall"], names(thread)[-1]) == ("epoll_pwait", "ep_poll")
+    assert thread["waiting_on"]["syscall"] == "epoll_pwait"
+    assert "do_epoll_wait" in names(thread, "kernel")
     for name in ("deadlock", "join"):
         process = dumped(out, name)
         assert process["deadlocks"] == [[thread["tid"] for thread in process["threads"]]]

@@ -78,10 +78,10 @@ def _threads(process: Process, style: Style) -> Iterator[list[str]]:
     """Threads with one stack stand together, under a heading for each state that they are in."""
     stacks: dict[tuple[object, ...], dict[tuple[str, ...], list[Thread]]] = {}
     for thread in process.threads:
-        has_crashed = process.crash is not None and thread.tid == process.crash.tid
-        alone = thread.tid if has_crashed or not style.fold else None
+        signal = crash.signal if (crash := process.crash) and thread.tid == crash.tid else None
+        alone = thread.tid if signal or not style.fold else None
         states = stacks.setdefault((alone, *_body(thread, style)), {})
-        states.setdefault(tuple(_status(thread, has_crashed, style)), []).append(thread)
+        states.setdefault(tuple(_status(thread, signal, style)), []).append(thread)
     for (_, *body), states in stacks.items():
         lines = []
         for (status, *details), threads in states.items():
@@ -107,12 +107,12 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(f'"{name}"' for name in distinct[:_MOST_NAMED]) + more
 
 
-def _status(thread: Thread, has_crashed: bool, style: Style) -> Iterator[str]:
+def _status(thread: Thread, signal: str | None, style: Style) -> Iterator[str]:
     palette, wait = style.palette, thread.waiting_on
-    state = "crashed" if has_crashed else _STATES.get(thread.state, f"in state {thread.state}")
+    state = _STATES.get(thread.state, f"in state {thread.state}")
     if wait and wait.syscall not in (None, "restart_syscall"):
         state += f" in {wait.syscall}"
-    flags = ", holds the GIL" * bool(thread.holds_gil)
+    flags = f", got {signal}" * bool(signal) + ", holds the GIL" * bool(thread.holds_gil)
     yield state + palette.alert(flags + ", collects garbage" * bool(thread.collects_garbage))
     if wait and wait.detail:
         yield printable(f"  waits for {wait.detail}")

@@ -32,6 +32,8 @@ class Subject(NamedTuple):
     sources: SourceFiles
     warn: Callable[[str], None]
     process: LiveProcess | None = None
+    missing: tuple[str, ...] = ()
+    """The modules of a core that have no file."""
 
     @property
     def runtime(self) -> Runtime | None:
@@ -58,7 +60,9 @@ def assemble(
     names: dict[int, Symbol | Miss]
     names = dict(zip(addresses, symbolize_process(space, addresses), strict=True)) | dict(doubts)
 
-    builder = ThreadBuilder(subject.sources, names, thread_names, runtime, request.native)
+    builder = ThreadBuilder(
+        subject.sources, names, thread_names, runtime, request.native, subject.missing
+    )
     is_only_python = sum(bool(thread.python) for thread in raw.values()) == 1
     threads, deadlocks = with_waits(
         {tid: builder.build(tid, thread, is_only_python) for tid, thread in raw.items()},
@@ -73,6 +77,7 @@ def assemble(
         threads = [thread._replace(collects_garbage=None) for thread in threads]
     if tasks is not None:
         tasks = tuple(t._replace(frames=tuple(builder.with_sources(t.frames))) for t in tasks)
+    modules = {found.module or "" for found in names.values()}
     return Process(
         pid=space.pid,
         ns_pid=space.pid,
@@ -82,7 +87,7 @@ def assemble(
         python=python.version if python else None,
         threads=tuple(threads),
         warnings=(),
-        modules=tuple(describe_all(space, {found.module or "" for found in names.values()})),
+        modules=tuple(describe_all(space, modules.union(subject.missing))),
         deadlocks=tuple(deadlocks),
         tasks=tasks,
     )

@@ -15,7 +15,6 @@ from stackpeek.stacks.reader import ThreadReader
 from stackpeek.stacks.request import Request
 from stackpeek.stacks.states import states_by_thread
 from stackpeek.stacks.unwind import StackWalker
-from stackpeek.symbolize.modules import describe_all
 
 
 class CoreCapturer:
@@ -64,7 +63,9 @@ def dump_core(
     )
     sources = SourceFiles(root or (Root("/") if is_from_here else None), _from_root, core.written)
     python = find_python(space, space, space.program)
-    subject = Subject(space, space, core.architecture, python, sources, warnings.append)
+    subject = Subject(
+        space, space, core.architecture, python, sources, warnings.append, None, tuple(missing)
+    )
 
     capturer = CoreCapturer(core, space)
     tids = {ns_tid: tid for tid, ns_tid in capturer.ns_tids.items()}
@@ -74,12 +75,10 @@ def dump_core(
     crash = core.notes.crash()
     order = sorted(raw, key=lambda tid: (not crash or tid != crash.tid, tid != space.pid, tid))
     found = assemble(subject, {tid: raw[tid] for tid in order}, request, {})
-    modules = tuple(dict.fromkeys([*found.modules, *describe_all(space, missing)]))
     return found._replace(
         ns_pid=capturer.ns_tids.get(space.pid, space.pid),
         time=timestamp(core.written),
         command=tuple(core.notes.arguments.split()),
-        modules=modules,
         warnings=tuple(dict.fromkeys([*_doubts(core, found, missing), *warnings])),
         core=path,
         crash=crash,

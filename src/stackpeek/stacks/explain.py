@@ -1,7 +1,7 @@
 """Saying why a stack is short, and what in it was inferred."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from stackpeek.model import Miss, Symbol
 from stackpeek.stacks.capture import MOST_FRAMES
@@ -12,17 +12,22 @@ def _where(found: Symbol | Miss) -> str:
     return posixpath.basename(found.module) if found.module else "generated code"
 
 
-def truncation(thread: RawThread, names: Mapping[int, Symbol | Miss]) -> str | None:
+def truncation(
+    thread: RawThread, names: Mapping[int, Symbol | Miss], missing: Collection[str]
+) -> str | None:
+    """`missing` are the modules of a core that have no file."""
     if thread.capture.state in "ZX":
         return "the thread has exited"
-    reasons = [_native_truncation(thread, names)]
+    reasons = [_native_truncation(thread, names, missing)]
     if not all(each.stack.complete for each in thread.python):
         loss = thread.capture.loss
         reasons.append(loss or "some Python frames are damaged, or changed as they were read")
     return "; ".join(dict.fromkeys(filter(None, reasons))) or None
 
 
-def _native_truncation(thread: RawThread, names: Mapping[int, Symbol | Miss]) -> str | None:
+def _native_truncation(
+    thread: RawThread, names: Mapping[int, Symbol | Miss], missing: Collection[str]
+) -> str | None:
     capture, walk = thread.capture, thread.walk
     if walk.end == "complete":
         return None
@@ -38,6 +43,8 @@ def _native_truncation(thread: RawThread, names: Mapping[int, Symbol | Miss]) ->
         return f"unwinding {where} needs a register that only a stop shows: {remedy}".rstrip(".")
     if walk.end == "lacks-memory" and capture.loss:
         return capture.loss
+    if found.module in missing:
+        return f"unwinding {where} needs its file, which is missing"
     if last.lacks_cfi:
         if isinstance(found, Miss) and found.reason in ("unreadable", "file-changed", "corrupt"):
             return found.detail

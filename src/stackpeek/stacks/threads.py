@@ -1,7 +1,7 @@
 """From a raw thread and the names of its addresses to the finished record."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from stackpeek.cpython.frames import Entry
 from stackpeek.cpython.runtime import Runtime
@@ -24,7 +24,9 @@ class ThreadBuilder:
         thread_names: Mapping[int, str],
         runtime: Runtime | None,
         native: bool,
+        missing: Collection[str],
     ) -> None:
+        self._missing = missing
         self._sources = sources
         self._names = names
         self._thread_names = thread_names
@@ -60,7 +62,7 @@ class ThreadBuilder:
             holds_gil=any(each.holds_gil for each in thread.python),
             waiting_on=None,
             frames=(*frames, *capture.kernel * self._native),
-            truncated=explain.truncation(thread, names),
+            truncated=explain.truncation(thread, names, self._missing),
             paused=capture.paused,
             notes=tuple(notes),
             collects_garbage=self._collects_garbage(thread, frames, is_only_python),

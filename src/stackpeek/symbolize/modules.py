@@ -46,7 +46,7 @@ def describe(file: ObjectFile) -> Module:
 
 
 def _advice(file: ObjectFile, has_names: bool, has_lines: bool) -> str | None:
-    if file.origin.shortfall is not None and not has_names:
+    if file.origin.shortfall is not None and not (has_names and file.binary.eh_frame):
         return file.origin.shortfall.detail
     if faults := file.report_faults():
         return f"{faults[0]}; get an intact copy"
