@@ -1,5 +1,6 @@
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,7 +9,16 @@ import pytest
 
 from tests.rigs import needs
 from tests.rigs.targets import OWN_PIDS, PROGRAMS, wait_until
-from tests.rigs.tool import AS_USER, Tool, as_user, names, tool, without_capabilities
+from tests.rigs.tool import (
+    AS_USER,
+    Tool,
+    as_ordinary_root,
+    as_user,
+    names,
+    tool,
+    without_capabilities,
+)
+from tests.rigs.toolchain import build_blocker
 
 NO_SUCH_PID = 2**22 + 1
 WAIT = ("sh", "-c", "echo ready; read line")
@@ -128,3 +138,16 @@ def test_process_that_exits_midway_gives_a_dump_or_one_message(start):
             (message,) = result.stderr.splitlines()
             assert "exited" in message
     assert statuses == {0, 1}
+
+
+@pytest.mark.parametrize("flag", ["--lib-search-path", "--lib-search-root"])
+def test_copy_of_a_deleted_library_is_taken_only_if_it_is_the_same(start, folder, flag):
+    library = build_blocker(folder / "lib.so")
+    target = start(sys.executable, PROGRAMS / "load.py", library).settle()
+    build_blocker(folder / "wrong/lib.so", "fake")
+    (folder / "right").mkdir()
+    shutil.copy(library, folder / "right")
+    library.unlink()
+    for folders, is_named in (("wrong", False), ("wrong:right", True)):
+        (document,) = as_ordinary_root().lines("dump", target.pid, flag, folders, cwd=folder)
+        assert ("real_wait" in names(document["processes"][0]["threads"][0])) == is_named

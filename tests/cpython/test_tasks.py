@@ -41,7 +41,7 @@ def test_older_python_says_that_its_tasks_are_left_out(start):
 
 
 @pytest.mark.parametrize(
-    "name", [f"pyenv-3.{minor}" for minor in (7, 9, 10, 11, 12, 13)] + ["conda-3.14"]
+    "name", [f"pyenv-3.{minor}" for minor in (7, 8, 9, 10, 11, 12, 13)] + ["conda-3.14"]
 )
 def test_greenlets_equal_their_own_tracebacks(start, name):
     environment = {"PYTHONPATH": pythons.with_package(name, "greenlet")}

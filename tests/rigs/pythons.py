@@ -1,5 +1,6 @@
 """Interpreters to test against. Each is installed once, into the user's cache."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -54,10 +55,13 @@ def find(name):
 
 def _installed(name, install):
     prefix = _CACHE / name
-    if not (prefix / "complete").exists():
-        shutil.rmtree(prefix, ignore_errors=True)
-        install(prefix)
-        (prefix / "complete").touch()
+    _CACHE.mkdir(parents=True, exist_ok=True)
+    with open(_CACHE / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # tests run side by side
+        if not (prefix / "complete").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            install(prefix)
+            (prefix / "complete").touch()
     return prefix
 
 
