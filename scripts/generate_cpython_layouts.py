@@ -77,6 +77,7 @@ FIELDS = {
     "frame_locals": {0: "AT(FRAME, f_localsplus)", 11: "AT(FRAME, localsplus)"},
     "frame_previous": {0: "AT(FRAME, f_back)", 11: "AT(FRAME, previous)"},
     "frame_code": {0: "AT(FRAME, f_code)", 13: "AT(FRAME, f_executable)"},
+    "frame_globals": "AT(FRAME, f_globals)",
     "frame_instruction": {
         0: "AT(FRAME, f_lasti)",
         11: "AT(FRAME, prev_instr)",

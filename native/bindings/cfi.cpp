@@ -1,5 +1,4 @@
-#include "bindings/convert.hpp"
-#include "cfi/unwinder.hpp"
+#include "bindings/unwinder.hpp"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -20,15 +19,6 @@ struct HeldFrameTable {
 
     Buffers buffers;
     cfi::FrameTable table;
-};
-
-struct HeldUnwinder {
-    HeldUnwinder(uint8_t stack_pointer, uint8_t frame_pointer, bool has_record_on_top,
-                 uint64_t address_mask)
-        : unwinder({stack_pointer, frame_pointer, has_record_on_top, address_mask}) {}
-
-    nb::list tables;
-    cfi::Unwinder unwinder;
 };
 
 std::optional<std::pair<uint64_t, uint64_t>> function_at(HeldFrameTable& self, uint64_t address) {
@@ -58,15 +48,21 @@ nb::tuple unwind(HeldUnwinder& self, uint64_t pc, const nb::dict& known_register
     }
     const cfi::Walk walk =
         without_gil([&] { return self.unwinder.unwind(pc, registers, memory, most_frames); });
+    return to_tuple(walk);
+}
+
+} // namespace
+
+const char* name_of(cfi::End end) { return kEndNames.at(static_cast<size_t>(end)); }
+
+nb::tuple to_tuple(const cfi::Walk& walk) {
     nb::list frames;
     for (const cfi::Frame& frame : walk.frames) {
         frames.append(nb::make_tuple(frame.pc, frame.sp, frame.cfa, frame.is_return,
                                      frame.lacks_cfi, frame.is_signal_frame));
     }
-    return nb::make_tuple(frames, kEndNames.at(static_cast<size_t>(walk.end)), walk.address);
+    return nb::make_tuple(frames, name_of(walk.end), walk.address);
 }
-
-} // namespace
 
 void bind_cfi(nb::module_& module) {
     nb::class_<HeldFrameTable>(module, "FrameTable")

@@ -78,5 +78,6 @@ void bind_symbols(nb::module_& module);
 void bind_dwarf(nb::module_& module);
 void bind_cfi(nb::module_& module);
 void bind_process(nb::module_& module);
+void bind_profile(nb::module_& module);
 
 } // namespace stackpeek::bindings

@@ -30,4 +30,5 @@ NB_MODULE(_core, module) { // NOLINT: the macro is nanobind's
     bind_dwarf(module);
     bind_cfi(module);
     bind_process(module);
+    bind_profile(module);
 }

@@ -1,4 +1,5 @@
 #include "bindings/convert.hpp"
+#include "process/copy.hpp"
 #include "process/ring.hpp"
 #include "process/stop.hpp"
 
@@ -74,18 +75,25 @@ nb::list stop_and_copy(const process::Copier& self,
                        const std::vector<std::pair<int, nb::object>>& threads,
                        std::array<size_t, 3> layout, const Words& calls_to_restart,
                        double patience) {
-    std::vector<process::StopRequest> requests;
-    requests.reserve(threads.size());
+    std::vector<int> tids;
+    std::vector<process::Plan> plans;
     for (const auto& [tid, plan] : threads) {
-        requests.push_back({tid, to_plan(plan)});
+        tids.push_back(tid);
+        plans.push_back(to_plan(plan));
     }
-    const auto stop = [&] {
-        return process::stop_and_copy(self, requests, {layout[0], layout[1], layout[2]},
-                                      calls_to_restart, std::chrono::duration<double>(patience));
+    std::vector<Words> registers(tids.size());
+    std::vector<process::Copy> copies(tids.size());
+    const auto visit = [&](size_t index, const Words& words) {
+        registers[index] = words;
+        copies[index] = self.copy(words.at(layout[0]), plans[index]);
     };
+    const std::vector<int> errors = without_gil([&] {
+        return process::while_stopped(tids, {layout[0], layout[1], layout[2]}, calls_to_restart,
+                                      std::chrono::duration<double>(patience), visit);
+    });
     nb::list results;
-    for (const process::Stopped& stopped : without_gil(stop)) {
-        results.append(nb::make_tuple(stopped.error, stopped.registers, to_tuple(stopped.copy)));
+    for (size_t i = 0; i < tids.size(); ++i) {
+        results.append(nb::make_tuple(errors[i], registers[i], to_tuple(copies[i])));
     }
     return results;
 }

@@ -31,6 +31,16 @@ Word apply(const Rule& rule, std::optional<uint64_t> cfa, const Registers& regis
 
 void Unwinder::add_code(Range range, uint64_t bias, std::vector<FrameTable*> tables) {
     const std::scoped_lock lock(mutex_);
+    auto old = code_by_end_.upper_bound(range.start);
+    while (old != code_by_end_.end() && old->second.range.start < range.end) {
+        Code& code = old->second;
+        if (code.range.start < range.start) {
+            code_by_end_.emplace(range.start,
+                                 Code{{code.range.start, range.start}, code.bias, code.tables, {}});
+        }
+        code.range.start = range.end;
+        old = code.range.end > range.end ? code_by_end_.end() : code_by_end_.erase(old);
+    }
     code_by_end_.insert_or_assign(range.end, Code{range, bias, std::move(tables), {}});
 }
 

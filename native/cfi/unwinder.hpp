@@ -47,7 +47,7 @@ class Unwinder {
   public:
     explicit Unwinder(Convention convention) : convention_(convention) {}
 
-    // Declares executable memory. The tables must outlive the unwinder.
+    // Declares executable memory, in place of what lay there. The tables must outlive the unwinder.
     void add_code(Range range, uint64_t bias, std::vector<FrameTable*> tables);
 
     Walk unwind(uint64_t pc, Registers registers, const StackMemory& memory, size_t most_frames);

@@ -5,64 +5,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <unordered_map>
-#include <unordered_set>
 
 namespace stackpeek::process {
 namespace {
 
 // Leaf functions keep data below the stack pointer, and epilogues leave saved registers there.
 constexpr uint64_t kRedZone = 128;
-
-// An interpreter's frames lie side by side, so one read of a block serves dozens.
-class BlockCache {
-  public:
-    explicit BlockCache(const Memory& memory) : memory_(memory) {}
-
-    std::string read(uint64_t address, uint64_t size) {
-        std::string bytes;
-        while (bytes.size() < size) {
-            const uint64_t here = address + bytes.size();
-            const uint64_t offset = here % kBlockSize;
-            const auto [block, added] = blocks_.try_emplace(here - offset);
-            if (added) {
-                block->second = memory_(block->first, kBlockSize);
-            }
-            if (block->second.size() != kBlockSize) {
-                break;
-            }
-            bytes.append(block->second, offset, size - bytes.size());
-        }
-        return bytes;
-    }
-
-    // What a record points to may be freed as soon as its thread moves on.
-    void keep(const std::string& record, const std::vector<Pointer>& pointers) {
-        for (const Pointer& pointer : pointers) {
-            if (pointer.offset + 8 <= record.size()) {
-                // The low bits of a pointer may be a tag.
-                const uint64_t target = Cursor(record, pointer.offset).u64() & ~uint64_t{7};
-                if (target != 0 && kept_.insert(target).second) {
-                    keep(read(target, pointer.size), pointer.inside);
-                }
-            }
-        }
-    }
-
-    std::vector<Piece> take_blocks() {
-        std::vector<Piece> pieces;
-        pieces.reserve(blocks_.size());
-        for (auto& [address, bytes] : blocks_) {
-            pieces.push_back({address, std::move(bytes)});
-        }
-        return pieces;
-    }
-
-  private:
-    const Memory& memory_;
-    std::unordered_set<uint64_t> kept_;
-    std::unordered_map<uint64_t, std::string> blocks_;
-};
 
 Records follow(const Chain& chain, uint64_t limit, BlockCache& memory) {
     Records list;
@@ -91,6 +39,44 @@ Records follow(const Chain& chain, uint64_t limit, BlockCache& memory) {
 }
 
 } // namespace
+
+std::string BlockCache::read(uint64_t address, uint64_t size) {
+    std::string bytes;
+    while (bytes.size() < size) {
+        const uint64_t here = address + bytes.size();
+        const uint64_t offset = here % kBlockSize;
+        const auto [block, added] = blocks_.try_emplace(here - offset);
+        if (added) {
+            block->second = memory_(block->first, kBlockSize);
+        }
+        if (block->second.size() != kBlockSize) {
+            break;
+        }
+        bytes.append(block->second, offset, size - bytes.size());
+    }
+    return bytes;
+}
+
+void BlockCache::keep(const std::string& record, const std::vector<Pointer>& pointers) {
+    for (const Pointer& pointer : pointers) {
+        if (pointer.offset + 8 <= record.size()) {
+            // The low bits of a pointer may be a tag.
+            const uint64_t target = Cursor(record, pointer.offset).u64() & ~uint64_t{7};
+            if (target != 0 && kept_.insert(target).second) {
+                keep(read(target, pointer.size), pointer.inside);
+            }
+        }
+    }
+}
+
+std::vector<Piece> BlockCache::take_blocks() {
+    std::vector<Piece> pieces;
+    pieces.reserve(blocks_.size());
+    for (auto& [address, bytes] : blocks_) {
+        pieces.push_back({address, std::move(bytes)});
+    }
+    return pieces;
+}
 
 Memory memory_behind(int descriptor) {
     return [descriptor](uint64_t address, uint64_t size) {

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 namespace stackpeek::process {
@@ -57,6 +59,22 @@ using Memory = std::function<std::string(uint64_t, uint64_t)>;
 // `descriptor` is that of /proc/PID/mem.
 Memory memory_behind(int descriptor);
 
+// An interpreter's frames lie side by side, so one read of a block serves dozens.
+class BlockCache {
+  public:
+    explicit BlockCache(const Memory& memory) : memory_(memory) {}
+
+    std::string read(uint64_t address, uint64_t size);
+    // What a record points to may be freed as soon as its thread moves on.
+    void keep(const std::string& record, const std::vector<Pointer>& pointers);
+    std::vector<Piece> take_blocks();
+
+  private:
+    const Memory& memory_;
+    std::unordered_set<uint64_t> kept_;
+    std::unordered_map<uint64_t, std::string> blocks_;
+};
+
 class Copier {
   public:
     // `mapping_ends` is sorted.
@@ -65,10 +83,10 @@ class Copier {
 
     // With a stack pointer of zero, copies the chains alone.
     [[nodiscard]] Copy copy(uint64_t stack_pointer, const Plan& plan) const;
+    [[nodiscard]] Piece copy_stack(uint64_t stack_pointer, uint64_t limit) const;
+    [[nodiscard]] const Memory& memory() const { return memory_; }
 
   private:
-    [[nodiscard]] Piece copy_stack(uint64_t stack_pointer, uint64_t limit) const;
-
     Memory memory_;
     std::vector<uint64_t> mapping_ends_;
 };

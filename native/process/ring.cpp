@@ -22,4 +22,26 @@ std::string drain_ring(Bytes mapping) {
     return records;
 }
 
+void drain_bpf_ring(Bytes consumer, Bytes producer, const std::function<bool(Bytes)>& take) {
+    constexpr uint32_t kIsBusy = 1U << 31U;
+    constexpr uint32_t kIsDiscarded = 1U << 30U;
+    const Bytes data = Cursor(producer, consumer.size()).rest();
+    if (consumer.size() < 8 || data.size() < 16) {
+        throw Corrupt("a BPF ring is not mapped whole");
+    }
+    auto* tail = reinterpret_cast<uint64_t*>(const_cast<char*>(consumer.data()));
+    const auto* head = reinterpret_cast<const uint64_t*>(producer.data());
+    while (*tail < __atomic_load_n(head, __ATOMIC_ACQUIRE)) {
+        Cursor cursor(data, *tail % (data.size() / 2));
+        const auto* first = reinterpret_cast<const uint32_t*>(cursor.bytes(8).data());
+        const uint32_t header = __atomic_load_n(first, __ATOMIC_ACQUIRE);
+        const uint32_t size = header & (kIsDiscarded - 1);
+        if ((header & kIsBusy) != 0 ||
+            ((header & kIsDiscarded) == 0 && !take(cursor.bytes(size)))) {
+            return;
+        }
+        __atomic_store_n(tail, *tail + 8 + ((size + 7) & ~7U), __ATOMIC_RELEASE);
+    }
+}
+
 } // namespace stackpeek::process

@@ -110,39 +110,53 @@ class Tracee {
     bool in_group_stop_ = false;
 };
 
+// Ctrl-C would leave an interrupted call unrepaired, and Ctrl-Z the threads stopped.
+class SignalsHeldBack {
+  public:
+    SignalsHeldBack() {
+        sigset_t held;
+        sigemptyset(&held);
+        for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU}) {
+            sigaddset(&held, number);
+        }
+        pthread_sigmask(SIG_BLOCK, &held, &before_);
+    }
+    SignalsHeldBack(const SignalsHeldBack&) = delete;
+    SignalsHeldBack& operator=(const SignalsHeldBack&) = delete;
+    ~SignalsHeldBack() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+  private:
+    sigset_t before_{};
+};
+
 } // namespace
 
-std::vector<Stopped> stop_and_copy(const Copier& copier, const std::vector<StopRequest>& requests,
-                                   RegisterLayout layout,
-                                   const std::vector<uint64_t>& calls_to_restart,
-                                   std::chrono::duration<double> patience) {
+std::vector<int> while_stopped(const std::vector<int>& tids, RegisterLayout layout,
+                               const std::vector<uint64_t>& calls_to_restart,
+                               std::chrono::duration<double> patience, const Visit& visit) {
     const auto trace = [&] {
-        std::vector<Stopped> results(requests.size());
-        std::deque<Tracee> tracees;
+        std::vector<int> errors(tids.size());
+        std::vector<std::vector<uint64_t>> registers(tids.size());
         const auto deadline = Clock::now() + std::chrono::duration_cast<Clock::duration>(patience);
-        for (const StopRequest& request : requests) {
-            tracees.emplace_back(request.tid);
-        }
-        for (size_t i = 0; i < requests.size(); ++i) {
-            Stopped& result = results[i];
-            result.error = tracees[i].await_stop(deadline);
-            if (result.error == 0) {
-                result.registers = tracees[i].registers();
-                result.error = result.registers.empty() ? ESRCH : 0;
+        std::deque<Tracee> tracees(tids.begin(), tids.end());
+        for (size_t i = 0; i < tids.size(); ++i) {
+            errors[i] = tracees[i].await_stop(deadline);
+            if (errors[i] == 0) {
+                registers[i] = tracees[i].registers();
+                errors[i] = registers[i].empty() ? ESRCH : 0;
             }
-            if (result.error == 0) {
-                tracees[i].hide_interruption(result.registers, layout, calls_to_restart);
+            if (errors[i] == 0) {
+                tracees[i].hide_interruption(registers[i], layout, calls_to_restart);
             }
         }
-        for (size_t i = 0; i < requests.size(); ++i) {
-            Stopped& result = results[i];
-            if (result.error == 0) {
-                result.copy =
-                    copier.copy(result.registers.at(layout.stack_pointer), requests[i].plan);
+        for (size_t i = 0; i < tids.size(); ++i) {
+            if (errors[i] == 0) {
+                visit(i, registers[i]);
             }
         }
-        return results;
+        return errors;
     };
+    const SignalsHeldBack held_back;
     // A thread that has not stopped cannot be detached. Only its tracer's exit lets go of it.
     return std::async(std::launch::async, trace).get();
 }

@@ -1,9 +1,10 @@
 // Stops threads for as long as it takes to copy them, and leaves no trace of it.
 #pragma once
 
-#include "process/copy.hpp"
-
 #include <chrono>
+#include <cstdint>
+#include <functional>
+#include <vector>
 
 namespace stackpeek::process {
 
@@ -14,22 +15,13 @@ struct RegisterLayout {
     size_t call_result;
 };
 
-struct StopRequest {
-    int tid;
-    Plan plan;
-};
+// Takes a thread's place in the list, and its registers.
+using Visit = std::function<void(size_t, const std::vector<uint64_t>&)>;
 
-struct Stopped {
-    int error = 0; // an errno value; ETIMEDOUT if the thread did not stop in time
-    std::vector<uint64_t> registers;
-    Copy copy;
-};
-
-// All the threads stand still together. A call among `calls_to_restart` that the stop made fail
-// with EINTR is set to start again.
-std::vector<Stopped> stop_and_copy(const Copier& copier, const std::vector<StopRequest>& requests,
-                                   RegisterLayout layout,
-                                   const std::vector<uint64_t>& calls_to_restart,
-                                   std::chrono::duration<double> patience);
+// Visits the threads while all stand still. A call among `calls_to_restart` that the stop made fail
+// with EINTR is set to start again. Returns an errno value for each: ETIMEDOUT if it was too late.
+std::vector<int> while_stopped(const std::vector<int>& tids, RegisterLayout layout,
+                               const std::vector<uint64_t>& calls_to_restart,
+                               std::chrono::duration<double> patience, const Visit& visit);
 
 } // namespace stackpeek::process

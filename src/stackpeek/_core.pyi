@@ -20,6 +20,12 @@ _Pointer: TypeAlias = tuple[int, int, Sequence[_Pointer]]
 _Chain: TypeAlias = tuple[int, Sequence[int], int, int, int, Sequence[_Pointer]]
 _Plan: TypeAlias = tuple[Sequence[_Chain], Sequence[int], int, int, Sequence[tuple[int, int]]]
 _Copy: TypeAlias = tuple[list[_Piece], list[tuple[list[_Piece], bool]], list[_Piece]]
+_Walk: TypeAlias = tuple[list[tuple[int, int, int, bool, bool, bool]], _End, int]
+_Thread: TypeAlias = tuple[Copier, int, int, int, int, bytes]
+Outcome: TypeAlias = tuple[int | None, bool, int, _End]
+SampledStack: TypeAlias = tuple[
+    int, int, str, _Walk, list[tuple[int, int]], bool, list[_Piece], list[int]
+]
 
 BLOCK_SIZE: int
 
@@ -127,7 +133,7 @@ class Unwinder:
         """Declare executable memory. Where no table describes it, frame pointers are followed."""
     def unwind(
         self, pc: int, registers: dict[int, int], stacks: Sequence[_Piece], most_frames: int, /
-    ) -> tuple[list[tuple[int, int, int, bool, bool, bool]], _End, int]:
+    ) -> _Walk:
         """Return the frames, innermost first, why the walk ended, and an address.
 
         A frame is (pc, sp, cfa or 0, whether pc is a return address, whether it lacks CFI,
@@ -171,3 +177,68 @@ class Copier:
         `calls_to_restart` that the stop made fail with EINTR starts again instead. A thread that
         has not stopped after `patience` seconds gives ETIMEDOUT.
         """
+
+class Tally:
+    """Unwinds samples and counts them by their stack. Only one thread may use it.
+
+    Stacks are numbered as they first appear, and so are places: a Python frame without its address.
+
+    A thread to be read is (its process's copier, PID, thread id, address of its Python state or 0,
+    that state's `ident`, packed `Offsets`). The outcome is (its stack, or None if it is not wanted;
+    whether the state was still its own; errno or 0; why its walk ended). Reading it does not count it.
+    """
+
+    def __init__(
+        self,
+        register_places: Sequence[int],
+        pc_place: int,
+        stack_pointer_place: int,
+        by_thread: bool,
+        only_with_gil: bool,
+        keeps_moments: bool,
+        /,
+    ) -> None: ...
+    def set_program(
+        self, pid: int, number: int, unwinder: Unwinder | None, cframe_link: int, /
+    ) -> None:
+        """From now on, the samples of this PID belong to the program with this number."""
+    def forget(self, pid: int, /) -> None: ...
+    def drain(self, consumer: Buffer, producer: Buffer, until: int, /) -> int:
+        """Count the samples in a BPF ring buffer up to that time, and return 0.
+
+        At one whose PID has no program, leave it in the ring and return that PID.
+        """
+    def read_unstopped(
+        self,
+        thread: _Thread,
+        pc: int | None,
+        registers: dict[int, int],
+        stack_pointer: int,
+        kernel: Sequence[int],
+        /,
+    ) -> Outcome: ...
+    def read_stopped(
+        self,
+        thread: _Thread,
+        register_layout: tuple[int, int, int],
+        calls_to_restart: Sequence[int],
+        patience: float,
+        kernel: Sequence[int],
+        /,
+    ) -> Outcome:
+        """Stop it as `Copier.stop_and_copy` does."""
+    def count(self, time: int, pid: int, tid: int, stack: int, weight: int, /) -> None: ...
+    def counts(self) -> list[int]:
+        """By stack."""
+    def take_messages(self) -> list[tuple[int, bytes]]:
+        """The ring's records that were no samples, each after its program."""
+    def take_places(self) -> list[list[int]]:
+        """The new ones, as (program, code, instruction, flags, identity)."""
+    def take_stacks(self) -> list[SampledStack]:
+        """The first sample of each new one.
+
+        That is (program, thread id, thread's name, walk, Python frames as (address, place), whether
+        those are all, CFrames as (address, bytes), kernel addresses).
+        """
+    def take_moments(self) -> list[tuple[int, int, int, int, int, int]]:
+        """What was counted, as (time, PID, thread id, CPU, stack, weight)."""

@@ -259,3 +259,18 @@ class Profile(NamedTuple):
     """Which sampler ran, and what was lost or cut short."""
     timeline: tuple[Tick, ...] | None = None
     """Kept only for a format that shows it, since it grows with time."""
+
+
+class Traced(NamedTuple):
+    """One event of a trace, and the stack that it came from."""
+
+    event: str
+    time: float
+    """In seconds since the epoch."""
+    pid: int
+    ns_pid: int | None
+    tid: int
+    comm: str
+    cpu: int
+    frames: tuple[Frame, ...]
+    is_cut_short: bool

@@ -233,3 +233,30 @@ def test_source_that_was_edited_since_is_pointed_out(start, folder):
     assert (
         "was written after the process started" in tool.dump(target.pid)["threads"][0]["notes"][0]
     )
+
+
+def test_stack_beyond_the_limit_says_so(start):
+    script = """if True:
+        import sys
+        sys.setrecursionlimit(200000)
+        def down(n): down(n - 1) if n else (print("ready", flush=True), input())
+        down(100500)
+    """
+    (thread,) = dumps(start(sys.executable, "-c", script).settle(), 1, native=False)[0].threads
+    assert thread.truncated == "it is deeper than 100,000 frames"
+
+
+def test_two_holders_of_one_gil_are_explained(start):
+    script = """if True:
+        import sys, threading
+        sys.setswitchinterval(1e-5)
+        def spin():
+            while True: pass
+        threading.Thread(target=spin).start()
+        print("ready", flush=True)
+        spin()
+    """
+    found = [process.threads for process in dumps(start(sys.executable, "-c", script), 100)]
+    both = [threads for threads in found if all(thread.holds_gil for thread in threads)]
+    assert both
+    assert all("changed hands" in thread.notes[-1] for threads in both for thread in threads)

@@ -1,8 +1,10 @@
 /* Threads that wait for one another: locks MODE. As a library, it locks for Python. */
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -51,6 +53,13 @@ int main(int count, char** words) {
     mode = words[count - 1];
     first = pthread_self();
     pthread_mutexattr_init(&kind);
+    if (is("shared")) {
+        pthread_mutex_t* shared = mmap(NULL, 4096, 3, MAP_SHARED, open("shared", O_RDWR), 0);
+        pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
+        if (!*(int*)shared) pthread_mutex_init(shared, &kind);
+        if (write(1, "ready\n", 6) > 0) pthread_mutex_lock(shared);
+        pause();
+    }
     if (is("recursive")) pthread_mutexattr_settype(&kind, PTHREAD_MUTEX_RECURSIVE);
     if (is("robust")) pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
     pthread_mutex_init(&table_lock, &kind);

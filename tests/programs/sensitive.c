@@ -35,6 +35,12 @@ static void* poll_often(void* unused) {
     return unused;
 }
 
+static void* wait_long(void* unused) {
+    struct epoll_event event;
+    for (int set = epoll_create(1);;) interrupted += epoll_wait(set, &event, 1, -1) < 0;
+    return unused;
+}
+
 static void* nothing(void* unused) { return unused; }
 
 static void* churn(void* unused) {
@@ -57,8 +63,8 @@ int main(int words, char** given) {
     if (words == 2) puts("ready");
     fflush(stdout);
     if (is("exec")) again(NULL);
-    void* (*job)(void*) = is("epoll") ? poll_often : is("churn") ? churn : is("thread-exec") ? again : spin;
-    pthread_create(&worker, NULL, job, NULL);
+    void* (*job)(void*) = is("crowd") ? wait_long : is("epoll") ? poll_often : is("churn") ? churn : is("thread-exec") ? again : spin;
+    for (int i = 0; i < (is("crowd") ? 300 : 1); i++) pthread_create(&worker, NULL, job, NULL);
     if (is("signals")) pthread_create(&sender, NULL, send_signals, &worker);
     getchar();
     finished = 1;

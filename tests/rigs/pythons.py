@@ -49,8 +49,8 @@ def find(name):
     if origin == "pyenv":
         found = sorted(_PYENV.glob(f"{release}.*/bin/python"))
         return found[-1] if found else pytest.skip(f"needs `pyenv install {release}`")
-    package = "python-freethreading" if release.endswith("t") else "python-gil"
-    return from_conda(name, f"{package}={release.rstrip('t')}") / "bin/python"
+    build = f"*_cp{release.replace('.', '')}"
+    return from_conda(name, f"python={release.rstrip('t')}={build}") / "bin/python"
 
 
 def _installed(name, install):
@@ -99,5 +99,6 @@ def _build_on_musl(prefix):
     (tree,) = prefix.glob("Python-*")
     # musl-gcc reports the multiarch name of glibc, which configure takes for a contradiction.
     script = "sed -i 's/^MULTIARCH=.*/MULTIARCH=/; s/MULTIARCH=$($CC.*)/MULTIARCH=/' configure; "
+    script += "echo 'unicodedata unicodedata.c' > Modules/Setup.local; "
     script += "./configure CC=musl-gcc OPT='-O0 -g1'; make -j$(nproc) python pybuilddir.txt"
     toolchain.run("sh", "-ec", script, cwd=tree)

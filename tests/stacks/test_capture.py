@@ -12,6 +12,7 @@ import pytest
 
 import stackpeek
 from tests.rigs.targets import wait_until
+from tests.rigs.tool import tool
 from tests.rigs.toolchain import build, build_text
 
 
@@ -168,3 +169,20 @@ def test_library_that_is_swapped_meanwhile_gives_no_wrong_name(start, folder):
         tuple(name for name in stack if name.startswith(("use_", "spin_"))) for stack in stacks
     }
     assert {pair for pair in pairs if len(pair) == 2} == {("use_a", "spin_a"), ("use_b", "spin_b")}
+
+
+@pytest.mark.parametrize("key", [signal.SIGINT, signal.SIGTSTP])
+def test_key_that_is_pressed_during_a_stop_waits_for_its_end(start, program, key):
+    target = start(program, "crowd")
+    wait_until(lambda: len(target.thread_ids()) > 300)
+    first = target.settle().thread_ids()[1]
+    for _ in range(3):
+        command = tool.command("dump", target.pid, "--stop")
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, process_group=0) as dumper:
+            while target.status("TracerPid", first) == "0" and dumper.poll() is None:
+                continue
+            with suppress(ProcessLookupError):
+                os.killpg(dumper.pid, key)
+                assert_runs_freely(target)
+                os.killpg(dumper.pid, signal.SIGCONT)
+    assert target.ask().split()[0] == "0"

@@ -1,5 +1,6 @@
 """A core gives the stacks that the live process had."""
 
+import gc
 import gzip
 import json
 import lzma
@@ -234,3 +235,34 @@ def test_gcore_that_is_cut_short_has_lost_its_threads(start, folder):
     core = cores.from_gcore(start("sh", "-c", "echo ready; read line").settle(), folder)
     subprocess.run(["truncate", "-s", str(core.stat().st_size // 2), core], check=True)
     assert "is cut short" in tool.error("core", core)
+
+
+@pytest.mark.parametrize(
+    ("mode", "address", "last"),
+    [("write", "0x1234", "culprit"), ("call", "0x0", "culprit"), ("overflow", None, "overflow")],
+)
+def test_fault_under_faulthandler_keeps_its_address_and_its_stack(
+    start, folder, mode, address, last
+):
+    flags = ("-O2", "-shared", "-fPIC", "-Dstatic=", "-Dmain=unused")
+    script = f"""if True:
+        import ctypes
+        library = ctypes.CDLL({str(build(folder / "lib.so", "crash.c", *flags))!r})
+        ctypes.c_char_p.in_dll(library, "mode").value = b"{mode}"
+        def run(): library.worker()
+        print("ready", flush=True)
+        run()
+    """
+    target = start(*cores.allow(), sys.executable, "-X", "faulthandler", "-c", script)
+    process = tool.core(cores.from_kernel(target, folder, None))
+    (thread,) = process["threads"]
+    assert in_order(names(thread), "<module>", "run", "worker", last, "raise")
+    assert ("raised it again" in process["crash"]["detail"], thread["truncated"]) == (True, None)
+    assert process["crash"]["address"] == (address or process["crash"]["address"]) is not None
+
+
+def test_no_descriptor_stays_open(python_core):
+    gc.collect()
+    before = len(os.listdir("/proc/self/fd"))
+    stackpeek.dump_core(python_core[0])
+    assert len(os.listdir("/proc/self/fd")) <= before

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import stackpeek
+from tests.rigs.targets import wait_until
 from tests.rigs.tool import tool
 from tests.rigs.toolchain import build
 
@@ -55,8 +56,8 @@ def test_one_look_says_nothing_of_progress(start):
 
 
 def test_process_that_exits_meanwhile_keeps_its_last_look(start):
-    target = start("sh", "-c", "echo ready; exec sleep 1.5")
-    (process,) = stackpeek.dump(target.pid, repeat=2, interval=2).processes
+    target = start("bash", "-c", "echo ready; read -t 2.5")
+    (process,) = stackpeek.dump(target.pid, repeat=2, interval=3, debug_info=False).processes
     assert process.threads[0].frames
     assert "has exited" in process.warnings[-1]
 
@@ -78,3 +79,18 @@ def test_threads_with_the_same_stack_are_shown_once(start):
     assert '"w1", "w2", "w3", …: sleeping in read\n  waits for fd 3' in text
     assert "[these 21 threads have the same stack]" in text
     assert tool.run("dump", target.pid, "--native-all").stdout.count(", in serve\n") == 21
+
+
+def test_polling_is_waiting_and_a_loop_in_a_module_moves(start):
+    script = """if True:
+        import queue, threading, time
+        def starve(empty):
+            while True:
+                try: empty.get(timeout=0.07)
+                except queue.Empty: pass
+        threading.Thread(target=starve, args=[queue.Queue()]).start()
+        print("ready", flush=True)
+        for step in range(10**9): time.sleep(0.02)
+    """
+    target = start(sys.executable, "-c", script)
+    wait_until(lambda: activities(tool.dump(target.pid, *REPEAT)) == ["moving", "waiting"])

@@ -34,7 +34,7 @@ def dump(
     stop: Stops = "needed",
     repeat: int = 1,
     interval: float = 1.0,
-    timeout: float = DEFAULT_TIMEOUT,
+    timeout: float | None = DEFAULT_TIMEOUT,
     library_dirs: Iterable[PathName] = (),
     library_roots: Iterable[PathName] = (),
     debug_dirs: Iterable[PathName] = (),
@@ -53,9 +53,11 @@ def dump(
 
     if stop not in ("needed", "all", "never"):
         raise ValueError(f'stop must be "needed", "all" or "never", not {stop!r}')
+    timeout = float("inf") if timeout is None else timeout
     if not (repeat >= 1 and 0 <= interval < 1e6 and timeout > 0):
         raise ValueError("repeat must be at least 1, interval at least 0, and timeout more than 0")
     context = make_context(BinaryCache(), debug_dirs, debug_info, download, procfs)
+    context = context._replace(use_lines=context.use_lines and native)
     results = dump_all(
         list(dict.fromkeys(map(checked_pid, (pid, *pids)))),
         with_libraries(context, library_dirs, library_roots),

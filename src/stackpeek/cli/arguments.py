@@ -40,14 +40,30 @@ def seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"'{text}' is not a time. Give seconds, such as 5 or 0.5")
 
 
+def add_pids(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pids", nargs="*", type=arguments.pid, metavar="PID", help="as on the host")
+    parser.add_argument(
+        "-p",
+        "--pid",
+        action="append",
+        type=arguments.pid,
+        default=[],
+        help="the same as a bare PID",
+    )
+
+
 def add_namespace_options(parser: argparse.ArgumentParser) -> None:
+    add_ns_pid(parser)
+    add_procfs(parser)
+
+
+def add_ns_pid(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ns-pid",
         type=pid,
         metavar="N",
         help="the process whose PID is N inside a container; a PID given too picks the container",
     )
-    add_procfs(parser)
 
 
 def add_procfs(parser: argparse.ArgumentParser) -> None:
@@ -89,6 +105,11 @@ def resolve_pid(given: int | None, options: argparse.Namespace) -> int | None:
     if options.ns_pid is None:
         return given
     return stackpeek.host_pid(options.ns_pid, within=given, procfs=options.procfs)
+
+
+def resolve_pids(options: argparse.Namespace) -> list[int]:
+    given = [*options.pids, *options.pid] or [None]
+    return list(filter(None, (resolve_pid(pid, options) for pid in given)))
 
 
 def add_folders(parser: argparse.ArgumentParser, flag: str, what: str) -> None:

@@ -16,6 +16,10 @@ def warning(message: str) -> None:
     print(f"stackpeek: warning: {printable(message)}", file=sys.stderr)
 
 
+def note(message: str) -> None:
+    print(f"stackpeek: {printable(message)}", file=sys.stderr)
+
+
 def write(texts: Iterable[str]) -> None:
     """At once, for a program that waits at the other end of a pipe."""
     sys.stdout.write("".join(texts))

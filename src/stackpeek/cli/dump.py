@@ -22,15 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.epilog = _EXAMPLES
     parser.set_defaults(run=run)
-    parser.add_argument("pids", nargs="*", type=arguments.pid, metavar="PID", help="as on the host")
-    parser.add_argument(
-        "-p",
-        "--pid",
-        action="append",
-        type=arguments.pid,
-        default=[],
-        help="the same as a bare PID",
-    )
+    arguments.add_pids(parser)
     arguments.add_namespace_options(parser)
     stops = parser.add_mutually_exclusive_group()
     stops.add_argument(
@@ -72,7 +64,7 @@ def run(options: argparse.Namespace) -> int:
         options.parser.error("name the process: give its PID, or --ns-pid")
     try:
         report = stackpeek.dump(
-            *filter(None, (arguments.resolve_pid(pid, options) for pid in given or [None])),
+            *arguments.resolve_pids(options),
             stop=options.stop,
             repeat=options.repeat,
             interval=options.interval,

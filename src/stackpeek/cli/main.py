@@ -14,11 +14,15 @@ from stackpeek.cli.arguments import Parser
 _COMMANDS = {
     "dump": "every thread's stack now, with Python, native and kernel frames in one",
     "core": "the same from a core file",
+    "record": "a sampling profile, as a flame graph or in another format",
+    "top": "the profile, live in the terminal",
+    "trace": "one stack for each system call, tracepoint or call of a function",
     "symbolize": "addresses to function, file, line and inlined calls",
     "normalize": "runtime addresses to build ID and file offset, to be named later",
     "inspect": "a file's build ID, the addresses of names, or all symbols",
     "doctor": "what these rights allow, and where a process's names come from",
 }
+_RUN_COMMANDS = ("record", "trace")
 _ALIASES = {"remote": "dump"}
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
@@ -40,10 +44,14 @@ def _run(words: Sequence[str]) -> int:
     if not words:
         parser.print_help(sys.stderr)
         return console.WRONG_USAGE
+    command: Sequence[str] | None = None
+    if words[0] in _RUN_COMMANDS and "--" in words:  # argparse cannot tell it from the PIDs
+        words, command = words[: words.index("--")], words[words.index("--") + 1 :]
     arguments, rest = parser.parse_known_args(words)
     if rest:  # only the innermost parser can take flags between its positional arguments
         depth = len(arguments.parser.prog.split()) - 1
         arguments = arguments.parser.parse_intermixed_args(words[depth:])
+    arguments.command = command
     status: int = arguments.run(arguments)
     sys.stdout.flush()
     return status

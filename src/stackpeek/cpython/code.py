@@ -36,6 +36,11 @@ class Code:
         self._line_table = objects.byte_string(word(header, layout.code_line_table))
         self._frames: dict[int, Frame] = {}
 
+    def through(self, objects: ObjectReader) -> "Code":
+        """From now on, read what is still to be read in this way."""
+        self._objects = objects
+        return self
+
     def position(self, record: bytes) -> int:
         """The instruction that a frame of this code is at."""
         layout, objects = self._objects.layout, self._objects

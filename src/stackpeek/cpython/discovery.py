@@ -24,6 +24,7 @@ class Python(NamedTuple):
     version: str | None
     runtime: Runtime | None
     obstacle: str | None = None
+    may_start: bool = False
 
 
 class _Load(NamedTuple):
@@ -53,6 +54,11 @@ def find_python(space: AddressSpace, memory: Memory, program: Mapping | None) ->
     return found
 
 
+def exports_python(file: ObjectFile) -> bool:
+    # A program that only links to libpython may hold a copy of a variable, but no code.
+    return bool(_Load(file, 0).address_of(b"Py_GetVersion") or file.elf.section(".PyRuntime"))
+
+
 def _candidates(space: AddressSpace, program: Mapping | None) -> Iterator[_Load]:
     """Any module may hold the interpreter. Trying the likely ones first spares opening the rest."""
 
@@ -66,8 +72,7 @@ def _candidates(space: AddressSpace, program: Mapping | None) -> Iterator[_Load]
     for mapping in sorted((m for m in space.mappings if m.executable), key=is_unlikely):
         if (found := space.load_of(mapping)) and (load := _Load(*found)) not in loads:
             loads[load] = is_program(mapping)
-            # A program that only links to libpython may hold a copy of a variable, but no code.
-            if load.address_of(b"Py_GetVersion") or load.file.elf.section(".PyRuntime"):
+            if exports_python(load.file):
                 yield load
     from stackpeek.cpython.search import may_hold_python
 
@@ -98,14 +103,13 @@ def _inspect(load: _Load, memory: Memory) -> Python | None:
         objects = ObjectReader(memory.read, layout)
         head = load.address_of(b"interp_head") or find_head(*load, memory, objects)
         if head is None:
-            return Python(version, None, f"the state of its Python {version} cannot be found")
+            return Python(version, None, f"the state of its Python {version} cannot be found", True)
         address = head - layout.runtime_interpreters
     published = with_published(layout, build, memory.read(address, 4096))
     if published is None:
         return Python(version, None, f"the state of its Python {version} is damaged")
-    current = load.address_of(b"_PyThreadState_Current") if layout.gil_locked is None else None
     objects = ObjectReader(memory.read, published, wide)
-    return Python(version, Runtime(objects, address, load.file, current))
+    return Python(version, Runtime(objects, address, load.file, load.address_of))
 
 
 def _release(load: _Load, runtime: int | None, memory: Memory) -> tuple[str, bool] | None:

@@ -74,8 +74,11 @@ class FrameDecoder:
         self._with_locals = with_locals
         self._codes: dict[int, Code] = {}
 
-    def decode(self, chains: Iterator[Records]) -> PythonStack:
-        """Take from `chains` the copies of what `chains_of` named for one thread state."""
+    def decode(self, chains: Iterator[Records], known: list[list[Call]] | None = None) -> PythonStack:
+        """Take from `chains` the copies of what `chains_of` named for one thread state.
+
+        `known` has what `call` gave for each record, if that was asked earlier.
+        """
         layout = self._layout
         records, complete = next(chains)
         cframes = [] if layout.cframe_previous is None else next(chains)[0]
@@ -83,10 +86,10 @@ class FrameDecoder:
         entries: list[Entry] = []
         calls: list[Call] = []
         marker = None
-        for address, record in records:
+        for index, (address, record) in enumerate(records):
             marker = markers.get(address, marker)
-            calls += self.call(address, record)
-            if self._is_shim(record):
+            calls += self.call(address, record) if known is None else known[index]
+            if self.is_shim(record):
                 marker = address
             elif layout.owner_shim or (layout.frame_is_entry and not record[layout.frame_is_entry]):
                 continue
@@ -109,19 +112,24 @@ class FrameDecoder:
     def _owner(self, record: bytes) -> int | None:
         return None if self._layout.frame_owner is None else record[self._layout.frame_owner]
 
-    def _is_shim(self, record: bytes) -> bool:
+    def is_shim(self, record: bytes) -> bool:
         first = self._layout.owner_shim
         return first is not None and (self._owner(record) or 0) >= first
 
     def call(self, address: int, record: bytes) -> list[Call]:
         """Empty for a frame that tracebacks leave out too. A damaged one has no name."""
-        if self._is_shim(record):
+        if self.is_shim(record):
             return []
-        try:
-            at = untagged(word(record, self._layout.frame_code))
-            code = self._codes.get(at) or self._codes.setdefault(at, Code(self.objects, at))
-            position = code.position(record)
-        except UnreadableError:
+        at = untagged(word(record, self._layout.frame_code))
+        with suppress(UnreadableError):
+            self._codes[at] = self._codes.get(at) or Code(self.objects, at)
+        return self.call_in(self._codes.get(at), address, record)
+
+    def call_in(self, code: Code | None, address: int, record: bytes) -> list[Call]:
+        position = None
+        with suppress(UnreadableError):
+            position = code.position(record) if code else None
+        if code is None or position is None:
             return [Call(Frame("python", None), address)]
         if not code.has_begun(position) and self._owner(record) != self._layout.owner_generator:
             return []

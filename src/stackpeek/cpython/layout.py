@@ -39,6 +39,7 @@ class Layout(NamedTuple):
     frame_locals: int
     frame_previous: int
     frame_code: int
+    frame_globals: int
     frame_instruction: int
     frame_owner: int | None
     frame_is_entry: int | None

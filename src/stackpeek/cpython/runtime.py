@@ -1,6 +1,6 @@
 """A running CPython: its interpreters, their threads, and the GIL."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -28,17 +28,29 @@ class ThreadState(NamedTuple):
 
 class Runtime:
     def __init__(
-        self, objects: ObjectReader, address: int, file: ObjectFile, current: int | None
+        self, objects: ObjectReader, address: int, file: ObjectFile, find: Callable[[bytes], int | None]
     ) -> None:
         """`address` is that of _PyRuntime, or before 3.7 that of the list of interpreters.
 
-        `current` is then that of _PyThreadState_Current, which is all that shows of the GIL.
+        `find` gives the address of one of the file's symbols.
         """
         self.objects = objects
         self.layout = objects.layout
         self.file = file
         self._address = address
-        self._current = current
+        self._find = find
+        # Before 3.7, this is all that shows of the GIL.
+        self._current = find(b"_PyThreadState_Current") if self.layout.gil_locked is None else None
+
+    def through(self, objects: ObjectReader) -> "Runtime":
+        """Its copy in a forked child."""
+        return Runtime(objects, self._address, self.file, self._find)
+
+    def learn_types(self) -> None:
+        """Read the types of a code object's parts now, for when the memory is gone."""
+        for name in (b"PyCode_Type", b"PyUnicode_Type", b"PyBytes_Type", b"PyString_Type"):
+            with suppress(UnreadableError):
+                self.objects.type_at(self._find(name) or 0)
 
     @property
     def shows_gil(self) -> bool:
@@ -130,17 +142,24 @@ class Runtime:
         prefix = "_Thread__" if self.layout.str_state is None else "_"
         return dicts.attribute(self.objects, thread, prefix + name)
 
-    def thread_names(self) -> dict[int, str]:
-        """By `ident`, from the main interpreter's threading._active."""
+    def active_threads(self) -> dict[int, int]:
+        """Each threading.Thread of the main interpreter, by its `ident`."""
         objects = self.objects
-        names = {}
+        threads = {}
         with suppress(UnreadableError, IndexError):
             threading = self.module(self.interpreters()[-1], "threading")
             active = dicts.attribute(objects, threading, "_active")
             # Twice, since its table is replaced as threads come and go.
             for ident, thread in {*_surviving(objects, active), *_surviving(objects, active)}:
                 with suppress(UnreadableError, OverflowError):
-                    names[objects.integer(ident)] = objects.name(self.thread_member(thread, "name"))
+                    threads[objects.integer(ident)] = thread
+        return threads
+
+    def thread_names(self) -> dict[int, str]:
+        names = {}
+        for ident, thread in self.active_threads().items():
+            with suppress(UnreadableError):
+                names[ident] = self.objects.name(self.thread_member(thread, "name"))
         return names
 
 

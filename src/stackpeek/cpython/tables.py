@@ -35,6 +35,7 @@ FIELDS: dict[str, tuple[int | None, ...]] = {
     "frame_locals":           ( 376,  376,  360,  360,  360,  352,   72,   72,   72,   72,   80,   80,   80,   80),
     "frame_previous":         (  24,   24,   24,   24,   24,   24,   48,    8,    8,    8,    8,    8,    8,    8),
     "frame_code":             (  32,   32,   32,   32,   32,   32,   32,    0,    0,    0,    0,    0,    0,    0),
+    "frame_globals":          (  48,   48,   48,   48,   48,   48,    8,   24,   24,   24,   24,   24,   24,   24),
     "frame_instruction":      ( 120,  120,  104,  104,  104,   96,   56,   56,   56,   56,   56,   56,   56,   56),
     "frame_owner":            (None, None, None, None, None, None,   69,   70,   70,   70,   74,   78,   74,   78),
     "frame_is_entry":         (None, None, None, None, None, None,   68, None, None, None, None, None, None, None),

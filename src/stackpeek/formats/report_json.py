@@ -52,16 +52,16 @@ def _thread(thread: Thread) -> dict[str, object]:
         "truncated": thread.truncated,
         "paused": thread.paused,
         "notes": list(thread.notes),
-        "frames": [_frame(frame) for frame in thread.frames],
+        "frames": [frame_object(frame) for frame in thread.frames],
     }
 
 
 def _task(task: Task) -> dict[str, object]:
-    frames = list(map(_frame, task.frames))
+    frames = list(map(frame_object, task.frames))
     return {"kind": task.kind, "name": task.name, "awaits": list(task.awaits), "frames": frames}
 
 
-def _frame(frame: Frame) -> dict[str, object]:
+def frame_object(frame: Frame) -> dict[str, object]:
     common: dict[str, object] = {
         "kind": frame.kind,
         "name": frame.name,

@@ -17,7 +17,7 @@ from stackpeek.linux.descriptor import Descriptor
 _T = TypeVar("_T")
 _SECONDS_TO_END = 1.0
 _LONGEST_WAIT = 1_000_000
-_SIGKILL = 9
+_SIGKILL, _SIGTERM = 9, 15
 
 
 def _attempt(job: Callable[[], _T]) -> _T | Exception:
@@ -72,15 +72,19 @@ def in_child(jobs: Sequence[Callable[[], _T]], seconds: float) -> Iterator[_T]:
         ours.close()
         _serve(jobs, theirs)
     theirs.close()
+    ending = _SIGTERM  # which waits while the child holds a thread stopped
     try:
         for _ in jobs:
             deadline = time.monotonic() + min(seconds, _LONGEST_WAIT)
             size = int.from_bytes(_receive(ours, 8, deadline), "little")
             yield _result(_pickle.loads(_receive(ours, size, deadline)))
+    except TimeoutError:
+        ending = _SIGKILL
+        raise
     finally:
         ours.close()
         with suppress(ProcessLookupError):
-            os.kill(child, _SIGKILL)
+            os.kill(child, ending)
 
 
 def _serve(jobs: Sequence[Callable[[], object]], pipe: Descriptor) -> NoReturn:

@@ -28,7 +28,7 @@ class KernelStacks:
         if not calls:
             name = os.fsdecode(self._process.thread_file(tid, "wchan") or b"0")
             calls = [] if name == "0" else [(name, "")]
-        return tuple(_frame(*call) for call in reversed(calls))
+        return tuple(kernel_frame(*call) for call in reversed(calls))
 
     def _stack(self, tid: int) -> str:
         try:
@@ -38,7 +38,7 @@ class KernelStacks:
             return ""
 
 
-def _frame(symbol: str, module: str) -> Frame:
+def kernel_frame(symbol: str, module: str) -> Frame:
     name = symbol.partition(".")[0]  # the compiler's tags, such as .constprop.0
     is_plumbing = bool(_PLUMBING.fullmatch(name))
     return Frame("kernel", name, module=module or "kernel", plumbing=is_plumbing)

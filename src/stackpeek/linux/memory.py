@@ -34,7 +34,8 @@ class LiveMemory:
 class Snapshot:
     """Memory as it was at one moment. What was not copied then is read as it is now."""
 
-    def __init__(self, blocks: list[tuple[int, bytes]], live: Callable[[int, int], bytes]) -> None:
+    def __init__(self, blocks: list[tuple[int, bytes]], live: Callable[[int, int], bytes], size: int = _core.BLOCK_SIZE) -> None:
+        self._size = size
         self._blocks = dict(blocks)
         self._live = live
 
@@ -42,7 +43,7 @@ class Snapshot:
         data = b""
         while len(data) < size:
             here = address + len(data)
-            offset = here % _core.BLOCK_SIZE
+            offset = here % self._size
             block = self._blocks.get(here - offset)
             if block is None or len(block) <= offset:
                 return data + self._live(here, size - len(data))

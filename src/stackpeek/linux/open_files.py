@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from stackpeek.linux.descriptor import read_file
+from stackpeek.linux.namespaces import procfs_is_ours
 from stackpeek.linux.process import LiveProcess
 from stackpeek.linux.status import Status
 
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 _MOST_RELATIVES = 128
 _MOST_DESCRIPTORS = 2048
 _MOST_HOLDERS = 3
+
+_Ends = dict[str, list[tuple[str, str]]]
+"""Who has each pipe and socket, and under which path."""
 
 
 class OpenFiles:
@@ -43,7 +47,8 @@ class OpenFiles:
         kind, _, inode = (link or "").partition(":")
         if kind == "pipe":
             access = _access(f"{self._procfs}/{self._process.pid}/task/{tid}/fd/{descriptor}")
-            return "a pipe" + self._other_end(link or "", access)
+            other = self._other_end(link or "", access)
+            return "a pipe" + (other or " whose other end is not with a relative or in its session")
         if kind == "socket":
             return self._socket(tid, descriptor, int(inode.strip("[]")))
         return inode.strip("[]") if kind == "anon_inode" else link
@@ -68,16 +73,30 @@ class OpenFiles:
         return f"a Unix socket{f' at {path}' if path else ''}{holders}"
 
     def _other_end(self, link: str, own_access: int) -> str:
-        ends = (end for end in self._ends.get(link, ()) if _access(end[1]) != own_access)
-        holders = list(dict.fromkeys(holder for holder, _ in ends))
+        holders = _holders(self._ends, link, own_access)
+        holders = holders or _holders(self._ends_in_session, link, own_access)
         more = f" and {len(holders) - _MOST_HOLDERS} more" * (len(holders) > _MOST_HOLDERS)
         return f" whose other end is in {', '.join(holders[:_MOST_HOLDERS])}{more}" * bool(holders)
 
     @cached_property
-    def _ends(self) -> dict[str, list[tuple[str, str]]]:
-        """Who has each pipe and socket, under which path. Asking every process would be slow."""
-        ends: dict[str, list[tuple[str, str]]] = {}
-        for status in self._relatives():
+    def _ends(self) -> _Ends:
+        return self._ends_of(self._relatives())
+
+    @cached_property
+    def _ends_in_session(self) -> _Ends:
+        """An orphan is no relative any more. Asking every process would be slow."""
+        members = []
+        with suppress(OSError):
+            session = os.getsid(self._process.pid) if procfs_is_ours(self._procfs) else 0
+            for name in filter(str.isdigit, os.listdir(self._procfs) if session else ()):
+                with suppress(OSError):
+                    if os.getsid(int(name)) == session:
+                        members.append(Status(f"{self._procfs}/{name}/status"))
+        return self._ends_of(members[:_MOST_RELATIVES])
+
+    def _ends_of(self, processes: list[Status]) -> _Ends:
+        ends: _Ends = {}
+        for status in processes:
             folder = f"{self._procfs}/{status.process_id}/fd"
             is_own = status.process_id == self._process.pid
             holder = "this process" if is_own else f"process {status.process_id} ({status.name})"
@@ -100,6 +119,12 @@ class OpenFiles:
             siblings = self.children(parent.process_id)
             family += [parent, *(s for s in siblings if s.process_id != self._process.pid)]
         return family[:_MOST_RELATIVES]
+
+
+def _holders(ends: _Ends, link: str, own_access: int) -> list[str]:
+    return list(
+        dict.fromkeys(who for who, path in ends.get(link, ()) if _access(path) != own_access)
+    )
 
 
 def _access(path: str) -> int:

@@ -42,7 +42,7 @@ class Event(NamedTuple):
     """Only executable ones are reported. The name is the path as the process sees it."""
 
 
-def _online_cpus() -> list[int]:
+def online_cpus() -> list[int]:
     try:
         spans = [s.split(b"-") for s in read_file("/sys/devices/system/cpu/online").split(b",")]
     except OSError:
@@ -77,7 +77,7 @@ class TaskEvents:
         fields = (_SOFTWARE, _ATTRIBUTES.size, _DUMMY, _SAMPLE_TIME, bits, 1, time.CLOCK_MONOTONIC)
         attributes = bytearray(_ATTRIBUTES.pack(*fields))
         try:
-            for cpu in _online_cpus():
+            for cpu in online_cpus():
                 number = call(
                     "perf_event_open", attributes, target, cpu, -1, flags | _CLOSE_ON_EXEC
                 )

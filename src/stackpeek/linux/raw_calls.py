@@ -4,10 +4,10 @@ import ctypes
 import errno
 import os
 
-_NUMBERS = {
-    "x86_64": {"perf_event_open": 298, "bpf": 321},
-    "aarch64": {"perf_event_open": 241, "bpf": 280},
-}
+from stackpeek.linux.architecture import BY_NAME
+
+_OURS = BY_NAME.get(os.uname().machine)
+_NUMBERS = {name: number for number, name in _OURS.calls.items()} if _OURS else {}
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
 _syscall.restype = ctypes.c_long
 
@@ -18,11 +18,10 @@ def address_of(buffer: bytearray) -> int:
 
 def call(name: str, *arguments: int | bytearray) -> int:
     """A buffer goes by its address. Raises OSError."""
-    numbers = _NUMBERS.get(os.uname().machine)
-    if numbers is None:
+    if name not in _NUMBERS:
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
     words = [each if isinstance(each, int) else address_of(each) for each in arguments]
-    result: int = _syscall(*map(ctypes.c_long, (numbers[name], *words)))
+    result: int = _syscall(*map(ctypes.c_long, (_NUMBERS[name], *words)))
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result

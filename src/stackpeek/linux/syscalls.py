@@ -37,7 +37,11 @@ class Sleep(NamedTuple):
 
 def read_sleep(process: LiveProcess, tid: int, architecture: Architecture) -> Sleep | None:
     """None if the thread is running or gone."""
-    words = (process.thread_file(tid, "syscall") or b"").split()
+    return parse_sleep(process.thread_file(tid, "syscall"), architecture)
+
+
+def parse_sleep(text: bytes | None, architecture: Architecture) -> Sleep | None:
+    words = (text or b"").split()
     if len(words) < 3:
         return None
     number = int(words[0])

@@ -9,7 +9,7 @@ from stackpeek.cpython.runtime import Runtime
 from stackpeek.linux.architecture import Architecture
 from stackpeek.linux.memory import Memory
 from stackpeek.linux.process import LiveProcess
-from stackpeek.model import Miss, Process, Symbol, Task
+from stackpeek.model import Miss, Process, Symbol, Task, Thread
 from stackpeek.objects.sources import SourceFiles
 from stackpeek.objects.spaces.space import AddressSpace
 from stackpeek.stacks.reader import RawThread
@@ -71,13 +71,18 @@ def assemble(
         CallDecoder(subject.memory, subject.process),
         (subject.process, subject.architecture) if subject.process else None,
     )
+    threads = _with_gil_explained(threads, raw)
+    if not request.native:
+        threads = [
+            t._replace(frames=tuple(f for f in t.frames if f.kind == "python")) for t in threads
+        ]
     if python and not (runtime and runtime.shows_gil):
         threads = [thread._replace(holds_gil=None) for thread in threads]
     if python and not runtime:
         threads = [thread._replace(collects_garbage=None) for thread in threads]
     if tasks is not None:
         tasks = tuple(t._replace(frames=tuple(builder.with_sources(t.frames))) for t in tasks)
-    modules = {found.module or "" for found in names.values()}
+    modules = {found.module or "" for found in names.values() if request.native}
     return Process(
         pid=space.pid,
         ns_pid=space.pid,
@@ -91,6 +96,18 @@ def assemble(
         deadlocks=tuple(deadlocks),
         tasks=tasks,
     )
+
+
+def _with_gil_explained(threads: list[Thread], raw: dict[int, RawThread]) -> list[Thread]:
+    gils = {tid: {each.state.gil for each in raw[tid].python if each.holds_gil} for tid in raw}
+    held = [gil for own in gils.values() for gil in own]
+    note = "the GIL changed hands as the threads were read in turn; --stop shows one moment"
+    return [
+        thread._replace(notes=(*thread.notes, note))
+        if any(held.count(gil) > 1 for gil in gils[thread.tid])
+        else thread
+        for thread in threads
+    ]
 
 
 def _tasks(subject: Subject, request: Request) -> tuple[Task, ...]:

@@ -47,6 +47,10 @@ class Capture(NamedTuple):
     loss: str | None = None
     """Why some of its memory may be missing."""
 
+    @property
+    def is_too_deep(self) -> bool:
+        return any(len(records) >= MOST_FRAMES for records, _ in self.copy.chains)
+
 
 class Capturer(Protocol):
     """A thread that is gone gives None."""

@@ -39,12 +39,16 @@ class CoreCapturer:
     def again(self, tid: int, plan: Plan, stop: bool) -> Capture:
         architecture, words = self._core.architecture, self._registers[tid]
         stack_pointer = words[architecture.prstatus[architecture.stack_pointer]]
-        # After an overflow, the stack pointer lies below the stack.
-        above = (m.start for m in self._space.mappings if m.writable and m.end > stack_pointer)
-        copy = Copy(*self._copier.copy(max(stack_pointer, next(above, 0)), plan))
+        plan = plan._replace(other_stacks=tuple(map(self._within_stack, plan.other_stacks)))
+        copy = Copy(*self._copier.copy(self._within_stack(stack_pointer), plan))
         name, loss = self._core.notes.name, "the core is cut short" * self._core.is_cut_short
         capture = of_registers(self.ns_tids[tid], name, words, copy, self._space, architecture)
         return capture._replace(loss=loss or None)
+
+    def _within_stack(self, position: int) -> int:
+        """After an overflow, the stack pointer lies below the stack."""
+        above = (m.start for m in self._space.mappings if m.writable and m.end > position)
+        return max(position, next(above, 0))
 
     def may_stop(self, tid: int, capture: Capture) -> bool:
         return False
@@ -73,6 +77,10 @@ def dump_core(
     walker = StackWalker(space, core.architecture)
     raw = ThreadReader(capturer, walker, space, subject.runtime, request).read(states)
     crash = core.notes.crash()
+    if crash and crash.signal in ("SIGSEGV", "SIGBUS") and crash.address is None:
+        address = walker.fault_address(raw[crash.tid].capture, raw[crash.tid].walk)
+        detail = "a handler, such as faulthandler, raised it again"
+        crash = crash if address is None else crash._replace(address=address, detail=detail)
     order = sorted(raw, key=lambda tid: (not crash or tid != crash.tid, tid != space.pid, tid))
     found = assemble(subject, {tid: raw[tid] for tid in order}, request, {})
     return found._replace(

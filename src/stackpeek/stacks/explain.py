@@ -7,6 +7,8 @@ from stackpeek.model import Miss, Symbol
 from stackpeek.stacks.capture import MOST_FRAMES
 from stackpeek.stacks.reader import RawThread
 
+_TOO_DEEP = f"it is deeper than {MOST_FRAMES:,} frames"
+
 
 def _where(found: Symbol | Miss) -> str:
     return posixpath.basename(found.module) if found.module else "generated code"
@@ -20,7 +22,7 @@ def truncation(
         return "the thread has exited"
     reasons = [_native_truncation(thread, names, missing)]
     if not all(each.stack.complete for each in thread.python):
-        loss = thread.capture.loss
+        loss = _TOO_DEEP if thread.capture.is_too_deep else thread.capture.loss
         reasons.append(loss or "some Python frames are damaged, or changed as they were read")
     return "; ".join(dict.fromkeys(filter(None, reasons))) or None
 
@@ -54,7 +56,7 @@ def _native_truncation(
         "lacks-memory": f"the frame of {where} leads outside the stack",
         "unknown-code": f"the return address above {where} is not in any code",
         "corrupt": f"the unwind information of {where} is damaged",
-        "too-deep": f"it is deeper than {MOST_FRAMES:,} frames",
+        "too-deep": _TOO_DEEP,
     }[walk.end]
 
 

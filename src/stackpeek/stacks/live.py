@@ -20,6 +20,7 @@ from stackpeek.stacks.request import Request
 
 _SECONDS_TO_STOP = 1.0
 _SECONDS_TO_NAP = 0.02
+_MOST_WAIT = 0.5
 _TRIES_WHILE_ASLEEP = 3
 
 
@@ -87,9 +88,15 @@ class LiveCapturer:
     def _in_long_call(self, tid: int, plan: Plan) -> Capture | None:
         """A long transfer naps and wakes within one call, and a stop would cut it short."""
         process = self._process
-        deadline = time.monotonic() + _SECONDS_TO_NAP * process.is_much_in_kernel(tid)
+        if not process.is_much_in_kernel(tid):
+            return None
+        # On a busy machine it takes longer to get that much of a CPU.
+        deadline, enough = (
+            time.monotonic() + _MOST_WAIT,
+            process.running_seconds(tid) + _SECONDS_TO_NAP,
+        )
         seen = None
-        while time.monotonic() < deadline:
+        while time.monotonic() < deadline and (seen or process.running_seconds(tid) < enough):
             if sleep := syscalls.read_sleep(process, tid, self._architecture):
                 if syscalls.stop_goes_unnoticed(process, tid, sleep):
                     break
@@ -98,6 +105,8 @@ class LiveCapturer:
                 if now == seen and (status := process.thread_status(tid)):
                     return self._of_sleeper(status, sleep, copy, ())
                 seen = now
+            elif process.thread_status(tid) is None:
+                break
         return None
 
     def _of_sleeper(

@@ -2,18 +2,33 @@
 
 import posixpath
 from collections.abc import Mapping
+from functools import lru_cache
 
 from stackpeek.cpython.frames import Entry
+from stackpeek.cpython.runtime import Runtime
 from stackpeek.model import Miss, Symbol
 from stackpeek.stacks.unwind import NativeFrame, Walk
-
-# 3.6 has both, and the second only calls the first.
-EVALUATORS = ("_PyEval_EvalFrameDefault", "PyEval_EvalFrameEx")
 
 Names = Mapping[int, Symbol | Miss]
 
 
-def by_counting(walk: Walk, names: Names, entries: list[Entry], evaluator: str) -> list[Entry]:
+def evaluator_of(runtime: Runtime | None) -> str:
+    is_python_2 = runtime is not None and runtime.layout.str_state is None
+    return "PyEval_EvalFrameEx" if is_python_2 else "_PyEval_EvalFrameDefault"
+
+
+def prepare(walk: Walk, names: Names, entries: list[Entry], runtime: Runtime | None) -> tuple[Walk, list[Entry], bool]:
+    """The walk and the entries to merge, and whether the thread runs a greenlet."""
+    if runtime is None or not entries:
+        return walk, entries, False
+    evaluator = evaluator_of(runtime)
+    inside = _within_greenlet(walk, names, entries, evaluator)
+    if runtime.layout.frame_owner is None and not any(entry.marker for entry in entries):
+        entries = _by_counting(inside or walk, names, entries, evaluator)
+    return inside or walk, entries, inside is not None
+
+
+def _by_counting(walk: Walk, names: Names, entries: list[Entry], evaluator: str) -> list[Entry]:
     """Before 3.10, each Python frame has one call of the evaluator. Unchanged if they disagree."""
     named = [frame for frame in walk.frames if names[frame.instruction].name == evaluator]
     # In a stripped file its rarely used part has no name, but a frame of the same size.
@@ -40,7 +55,7 @@ def _shape(frame: NativeFrame, names: Names) -> tuple[str | None, int]:
     return names[frame.instruction].module, frame.frame_address - frame.stack_pointer
 
 
-def within_greenlet(walk: Walk, names: Names, entries: list[Entry], evaluator: str) -> Walk | None:
+def _within_greenlet(walk: Walk, names: Names, entries: list[Entry], evaluator: str) -> Walk | None:
     """The walk up to the start of the greenlet that the thread runs, if it runs one.
 
     Above that lies the stack of whichever greenlet was there last, or what is left of it.
@@ -50,7 +65,11 @@ def within_greenlet(walk: Walk, names: Names, entries: list[Entry], evaluator: s
     for index, frame in enumerate(walk.frames):
         found = names[frame.instruction]
         is_above_python |= frame.stack_pointer > outermost if outermost else found.name == evaluator
-        module = posixpath.basename(found.module or "")
-        if is_above_python and module.startswith(("_greenlet.", "greenlet.")):
+        if is_above_python and _is_greenlet(found.module):
             return Walk(walk.frames[: index + 1], "complete")
     return None
+
+
+@lru_cache(maxsize=1024)
+def _is_greenlet(module: str | None) -> bool:
+    return posixpath.basename(module or "").startswith(("_greenlet.", "greenlet."))

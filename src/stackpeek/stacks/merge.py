@@ -3,10 +3,12 @@
 Counting calls of the evaluation function would fail where it is nameless, split or inlined.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 from stackpeek.cpython.frames import Entry
+from stackpeek.cpython.runtime import Runtime
+from stackpeek.stacks.markers import evaluator_of
 from stackpeek.model import Frame, InlinedCall, Miss, Symbol
 from stackpeek.stacks.plumbing import is_plumbing, mark_nameless
 from stackpeek.stacks.unwind import NativeFrame, Walk
@@ -20,24 +22,21 @@ class Merged(NamedTuple):
 
 
 def merge(
-    walk: Walk,
-    names: Mapping[int, Symbol | Miss],
-    entries: list[Entry],
-    interpreter: str | None,
-    evaluator: str,
+    walk: Walk, calls_of: Callable[[NativeFrame], list[Frame]], entries: list[Entry], runtime: Runtime | None
 ) -> Merged:
-    """`entries` are innermost first. `interpreter` is the module that holds CPython."""
+    """`entries` are innermost first. `calls_of` gives what `native_frames` does."""
+    interpreter, evaluator = runtime.file.path if runtime else None, evaluator_of(runtime)
     frames: list[Frame] = []  # innermost first until the end
     waiting = entries[::-1]
     for native in walk.frames:
-        calls = _native_frames(native, names[native.instruction], interpreter)
+        calls = calls_of(native)
         python: list[Frame] = []
         while waiting and _holds(native, waiting[-1].marker):
             python += (call.frame for call in waiting.pop().calls)
         if python:
             # What is inlined into the evaluator was called by the Python code.
             at = next((i for i, call in enumerate(calls) if call.name == evaluator), len(calls) - 1)
-            calls[at : at + 1] = [*python, calls[at]._replace(plumbing=True)]
+            calls = [*calls[:at], *python, calls[at]._replace(plumbing=True), *calls[at + 1 :]]
         frames += calls
     for entry in reversed(waiting):
         frames += (call.frame for call in entry.calls)
@@ -58,7 +57,7 @@ def _holds(frame: NativeFrame, marker: int | None) -> bool:
     )
 
 
-def _native_frames(
+def native_frames(
     native: NativeFrame, found: Symbol | Miss, interpreter: str | None
 ) -> list[Frame]:
     """Innermost first: the inlined calls, then the function."""

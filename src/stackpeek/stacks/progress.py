@@ -1,19 +1,25 @@
 """Stuck or slow: comparing several looks at one process."""
 
 import posixpath
+import re
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
+from itertools import dropwhile, islice
 from typing import NamedTuple
 
-from stackpeek.cpython.frames import FrameDecoder
-from stackpeek.cpython.objects import UnreadableError
+from stackpeek.cpython import dicts
+from stackpeek.cpython.frames import Call, FrameDecoder
+from stackpeek.cpython.objects import ObjectReader, UnreadableError
 from stackpeek.linux.process import LiveProcess
 from stackpeek.model import Frame, Process, Progress, Thread
 from stackpeek.stacks.reader import RawThread
 
 _SYSTEM = ("libc.so", "libc-", "libpthread", "ld-musl", "ld-linux", "[vdso]")
 _SHARE_OF_A_SPINNER = 0.1
+_MOST_GLOBALS = 2000
+# Python's own ways to wait, which go round and count their time-outs down.
+_WAITS = re.compile(r"/(threading|[qQ]ueue|selectors|subprocess|multiprocessing/\w+)\.py$")
 
 
 class Pulse(NamedTuple):
@@ -33,18 +39,31 @@ class Look(NamedTuple):
 
 def take_pulse(process: LiveProcess, tid: int, thread: RawThread) -> Pulse:
     """A loop may be at the same line at every look, but then its variables tend to differ."""
+    variables = [
+        value
+        for each in thread.python
+        for call in dropwhile(lambda call: _only_waits(call.frame), each.stack.calls)
+        for value in _values(each.objects, call)
+    ]
+    return Pulse(time.monotonic(), process.running_seconds(tid), tuple(variables))
+
+
+def _only_waits(frame: Frame) -> bool:
+    return frame.kind != "python" or bool(_WAITS.search(frame.file or ""))
+
+
+def _values(objects: ObjectReader, call: Call) -> Iterator[Hashable]:
     from stackpeek.cpython.values import describe, is_scalar
 
-    variables: list[Hashable] = []
-    for each in thread.python:
-        decoder = FrameDecoder(each.objects, False)
-        for call in each.stack.calls:
-            for slot, value in decoder.variables(call).items():
-                with suppress(UnreadableError):
-                    if not slot.in_cell:  # which another thread may write to
-                        is_plain = is_scalar(each.objects, value)
-                        variables.append(describe(each.objects, value) if is_plain else value)
-    return Pulse(time.monotonic(), process.running_seconds(tid), tuple(variables))
+    with suppress(UnreadableError):
+        if call.frame.name == "<module>":
+            names = objects.number(call.address + objects.layout.frame_globals)
+            values = [value for _, value in islice(dicts.items(objects, names), _MOST_GLOBALS)]
+        else:  # another thread may write to a cell
+            variables = FrameDecoder(objects, False).variables(call)
+            values = [value for slot, value in variables.items() if not slot.in_cell]
+        for value in values:
+            yield describe(objects, value) if is_scalar(objects, value) else value
 
 
 def compare(looks: Sequence[Look]) -> Process:
@@ -69,10 +88,9 @@ def _progress(seen: list[tuple[Thread, Pulse]], look: Look) -> Progress | None:
     (_, first), (_, last) = seen[0], seen[-1]
     seconds, cpu = last.time - first.time, max(0.0, last.cpu_seconds - first.cpu_seconds)
     stacks = [[f for f in thread.frames if f.kind != "kernel"] for thread, _ in seen]
-    places = {
-        (_place(s, look), pulse.variables) for s, (_, pulse) in zip(stacks, seen, strict=True)
-    }
-    if len(places) > 1:
+    places = {_place(stack, look) for stack in stacks}
+    # If it has not run at all, then it was another thread that changed a global variable.
+    if len(places) > 1 or (cpu and len({pulse.variables for _, pulse in seen}) > 1):
         return Progress("moving", None, round(seconds, 3), round(cpu, 3))
     call = None
     for first_frame, *others in zip(*map(_telling, stacks), strict=False):
@@ -97,10 +115,11 @@ def _place(frames: list[Frame], look: Look) -> Hashable:
 
     What goes on below that call does not count. A library's own thread has no such boundary.
     """
-    if python := [index for index, frame in enumerate(frames) if frame.kind == "python"]:
-        called = (f for f in _telling(frames[python[-1] + 1 :]) if f.module != look.interpreter)
-        lines = tuple(frames[index][:4] for index in python)
-        return lines, next((frame.name for frame in called), None)
+    if any(frame.kind == "python" for frame in frames):
+        outer = list(dropwhile(_only_waits, reversed(frames)))
+        below = frames[len(outer) :]
+        called = (f.name for f in _telling(below) if f.module != look.interpreter)
+        return tuple(frame[:4] for frame in outer if frame.kind == "python"), next(called, None)
     own = [frame for frame in frames if frame.module == look.program and not frame.inlined]
     if not own:
         return tuple(frame.name for frame in _telling(frames))

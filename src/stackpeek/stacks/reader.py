@@ -12,7 +12,7 @@ from stackpeek.stacks.request import Request
 from stackpeek.stacks.states import is_own
 from stackpeek.stacks.unwind import StackWalker, Walk
 
-_MOST_CAPTURES = 4
+_MOST_CAPTURES = 5
 _STACK_GROWTH = 8
 
 
@@ -72,7 +72,10 @@ class ThreadReader:
         return Plan(tuple(chains), spans=tuple(span for s in states for span in runtime.spans(s)))
 
     def _decode(self, capture: Capture, states: list[ThreadState]) -> RawThread:
-        walk = self._walker.walk(capture) if self._request.native else Walk([], "complete")
+        # Only its native frames say what kind of lock a thread waits for.
+        is_locked = capture.sleep is not None and capture.sleep.call in ("futex", "restart_syscall")
+        is_wanted = self._request.native or is_locked
+        walk = self._walker.walk(capture) if is_wanted else Walk([], "complete")
         if capture.paused:
             self._walker.check_headers(capture, walk)
         if (runtime := self._runtime) is None:
@@ -97,11 +100,12 @@ class ThreadReader:
     ) -> RawThread:
         for _ in range(_MOST_CAPTURES - 1):
             walk, stop = thread.walk, False
-            if walk.end == "lacks-register" and self._capturer.may_stop(tid, thread.capture):
+            end = walk.end if self._request.native else "complete"
+            if end == "lacks-register" and self._capturer.may_stop(tid, thread.capture):
                 stop = True
-            elif walk.end == "lacks-memory" and (wider := _widened(plan, thread)):
+            elif end == "lacks-memory" and (wider := _widened(plan, thread)):
                 plan = wider
-            elif all(each.stack.complete for each in _own(thread)):
+            elif thread.capture.is_too_deep or all(each.stack.complete for each in _own(thread)):
                 break
             again = self._capturer.again(tid, plan, stop)
             if again is None:
@@ -128,9 +132,10 @@ def _own(thread: RawThread) -> list[Interpreted]:
 def _widened(plan: Plan, thread: RawThread) -> Plan | None:
     """A plan that copies what the walk lacked: a deeper stack, or the one under a signal stack."""
     position = thread.walk.frames[-1].stack_pointer
-    if not any(start <= position < start + len(data) for start, data in thread.capture.copy.stacks):
-        known = position in plan.other_stacks
-        return None if known else plan._replace(other_stacks=(*plan.other_stacks, position))
-    if any(len(data) >= plan.stack_limit for _, data in thread.capture.copy.stacks):
+    stacks = thread.capture.copy.stacks
+    is_copied = any(start <= position < start + len(data) for start, data in stacks)
+    if not is_copied and position not in plan.other_stacks:
+        return plan._replace(other_stacks=(*plan.other_stacks, position))
+    if any(len(data) >= plan.stack_limit for _, data in stacks):
         return plan._replace(stack_limit=plan.stack_limit * _STACK_GROWTH)
     return None

@@ -8,9 +8,11 @@ from stackpeek.cpython.runtime import Runtime
 from stackpeek.model import Frame, Miss, Symbol, Thread
 from stackpeek.objects.sources import SourceFiles
 from stackpeek.stacks import explain, markers
-from stackpeek.stacks.merge import merge
+from stackpeek.stacks.merge import merge, native_frames
 from stackpeek.stacks.reader import RawThread
+from stackpeek.stacks.unwind import NativeFrame, Walk
 
+_LOST = "Python has no record of its frames, as when a thread starts or the interpreter exits"
 _COLLECTS = re.compile(
     r"collect(_with_callback|_generations)?|gc_collect\w*|_?PyGC_Collect\w*|_Py_RunGC"
 )
@@ -32,22 +34,23 @@ class ThreadBuilder:
         self._thread_names = thread_names
         self._runtime = runtime
         self._interpreter = runtime.file.path if runtime else None
-        self._evaluator = markers.EVALUATORS[bool(runtime and runtime.layout.str_state is None)]
+        self._evaluator = markers.evaluator_of(runtime)
         self._native = native
 
     def build(self, tid: int, thread: RawThread, is_only_python: bool) -> Thread:
         capture, names, entries = thread.capture, self._names, _entries(thread)
-        greenlet = entries and markers.within_greenlet(thread.walk, names, entries, self._evaluator)
-        thread = thread._replace(walk=greenlet or thread.walk)
-        has_frame_objects = self._runtime and self._runtime.layout.frame_owner is None
-        if has_frame_objects and not any(entry.marker for entry in entries):
-            entries = markers.by_counting(thread.walk, names, entries, self._evaluator)
-        frames, paired = merge(thread.walk, names, entries, self._interpreter, self._evaluator)
+        walk, entries, greenlet = markers.prepare(thread.walk, names, entries, self._runtime)
+        thread = thread._replace(walk=walk)
+        frames, paired = merge(walk, self._calls_of, entries, self._runtime)
         frames = self.with_sources(frames)
         files = dict.fromkeys(frame.file for frame in frames if frame.source and frame.file)
+        if not self._native:
+            thread = thread._replace(walk=Walk([], "complete"), frame_pointer_inferred=False)
+        has_lost = self._native and not entries and any(f.name == self._evaluator for f in frames)
         notes = [
             *explain.notes(thread, names, paired or not self._native),
-            *["it runs a greenlet, and --tasks shows the suspended ones"] * bool(greenlet),
+            *[_LOST] * bool(has_lost and self._runtime),
+            *["it runs a greenlet, and --tasks shows the suspended ones"] * greenlet,
             *(
                 f"{file} was written after the process started, and its lines may be others now"
                 for file in filter(self._sources.is_newer, files)
@@ -61,12 +64,15 @@ class ThreadBuilder:
             state=capture.state,
             holds_gil=any(each.holds_gil for each in thread.python),
             waiting_on=None,
-            frames=(*frames, *capture.kernel * self._native),
+            frames=(*frames, *capture.kernel),
             truncated=explain.truncation(thread, names, self._missing),
             paused=capture.paused,
             notes=tuple(notes),
             collects_garbage=self._collects_garbage(thread, frames, is_only_python),
         )
+
+    def _calls_of(self, frame: NativeFrame) -> list[Frame]:
+        return native_frames(frame, self._names[frame.instruction], self._interpreter)
 
     def _collects_garbage(
         self, thread: RawThread, frames: list[Frame], is_only_python: bool

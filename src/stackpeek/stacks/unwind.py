@@ -11,6 +11,7 @@ from stackpeek.stacks.capture import MOST_FRAMES, Capture
 
 _HEADERS = 800  # holds the build ID. Code, in which a debugger may put breakpoints, comes later
 _MOST_SIGNALS = 64
+_PAGE_FAULT = 14
 _SYSCALL = b"\x0f\x05"
 
 _Start = tuple[int, dict[int, int]]
@@ -125,21 +126,32 @@ class StackWalker:
         words = _words(capture, stack_pointer + self.architecture.signal_context, count)
         return (words[-1], {n: words[at] for n, at in enumerate(places)}) if words else None
 
+    def fault_address(self, capture: Capture, walk: Walk) -> int | None:
+        """That of the fault whose signal the thread is handling, if it is."""
+        architecture = self.architecture
+        for frame in filter(lambda frame: frame.is_signal_frame, walk.frames):
+            context = frame.stack_pointer + architecture.signal_context
+            for address in _words(capture, context + architecture.signal_fault, 1):
+                trap = architecture.signal_trap
+                if _words(capture, context + trap, 1) == (_PAGE_FAULT,) if trap else address:
+                    return address
+        return None
+
     def _after_wild_call(self, pc: int, registers: dict[int, int], capture: Capture) -> Walk | None:
         """A call through a bad pointer faults at once, with the return address still in place."""
         if not self.space.has_exited:  # in a live process, it is code that is newer than the map
             return None
         number, link = self.architecture.stack_pointer, self.architecture.return_register
-        below = above = registers[number]
-        if link is None:
-            back, above = (_words(capture, below, 1) or (0,))[0], below + 8
-        else:
-            back = registers[link] & self._mask
-        walk = self._unwind(back - 1, registers | {number: above}, capture)
+        below = registers[number]
+        wild = NativeFrame(pc, below, below + 8 * (link is None), False, False, False)
+        saved = _words(capture, below, 1) if link is None else (registers[link] & self._mask,)
+        if not saved:
+            return Walk([wild], "lacks-memory", below)
+        back = saved[0]
+        walk = self._unwind(max(back - 1, 0), registers | {number: wild.frame_address}, capture)
         if not walk.frames or walk.frames[0].lacks_cfi:
             return None
         caller = walk.frames[0]._replace(pc=back, is_return=True)
-        wild = NativeFrame(pc, below, above, False, False, False)
         return walk._replace(frames=[wild, caller, *walk.frames[1:]])
 
     def _declare_code(self, address: int) -> bool:

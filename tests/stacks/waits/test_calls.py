@@ -2,13 +2,14 @@
 
 # ruff: noqa: E501
 
+import os
 import re
 import sys
 
 import pytest
 
 from tests.rigs import needs
-from tests.rigs.targets import OWN_PIDS
+from tests.rigs.targets import OWN_PIDS, wait_until
 from tests.rigs.tool import AS_USER, as_user, names, tool
 
 PRELUDE = """
@@ -103,3 +104,10 @@ def test_without_root_there_is_the_frame_of_wchan(start):
     target = start(*AS_USER, "sh", "-c", "echo ready; read line").settle()
     with open(f"/proc/{target.pid}/wchan") as wchan:
         assert names(weak.dump(target.pid)["threads"][0], "kernel") == [wchan.read()]
+
+
+def test_orphan_that_keeps_a_pipe_open(start):
+    script = "ready(); subprocess.run('sleep 5 &', shell=True, stdout=subprocess.PIPE)"
+    target = start(sys.executable, "-c", PRELUDE + script, start_new_session=True).settle()
+    wait_until(lambda: wait_of(target).endswith("(sleep)"))
+    os.killpg(target.pid, 9)

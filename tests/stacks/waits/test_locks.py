@@ -57,7 +57,7 @@ def test_gil_and_mutex_in_a_container(start, root, library):
 def test_gil_and_mutex_on_every_python(start, library, name):
     target = start(pythons.find(name), PROGRAMS / "gil_deadlock.py", library)
     wait_for_deadlock(target)
-    process = tool.dump(target.pid)
+    process = tool.dump(target.pid, "--no-native")
     assert process["deadlocks"] == [target.thread_ids()]
     flags = [(t["holds_gil"], t["waits_for_gil"]) for t in process["threads"]]
     assert flags == [(True, False), (False, True)]
@@ -129,3 +129,25 @@ def test_pythons_own_join_and_lock(start, name):
     worker = target.thread_ids()[1]
     expected = [(f"thread {worker} to end", worker), ("a Python lock", None)]
     assert waits(tool.dump(target.pid)) == expected
+
+
+@pytest.mark.parametrize("name", ["pyenv-3.12", "conda-3.14"])
+def test_exit_that_waits_for_a_thread(start, name):
+    script = """if True:
+        import threading, time
+        for daemon in (True, False):
+            threading.Thread(target=time.sleep, args=[3600], daemon=daemon).start()
+        print("ready", flush=True)
+    """
+    target = start(pythons.find(name), "-c", script).settle()
+    worker = target.thread_ids()[2]
+    assert waits(tool.dump(target.pid))[0] == (f"thread {worker} to end", worker)
+
+
+def test_owner_of_a_shared_mutex_may_be_another_containers_thread(start, folder, program):
+    needs.root()
+    (folder / "shared").write_bytes(bytes(4096))
+    _, waiter = (start("unshare", *OWN_PIDS, program, "shared").settle() for _ in range(2))
+    process = tool.dump(waiter.pid)
+    ((detail, owner),) = waits(process)
+    assert ("in shared memory" in detail, owner, process["deadlocks"]) == (True, None, [])

@@ -94,6 +94,10 @@ class Notes:
             sender = value & 0xFFFFFFFF
             who = {0: "a process outside its container", self.pid: "the process itself"}
             return crash._replace(detail=f"{who.get(sender, f'process {sender}')} sent it")
+        if name in ("SIGSEGV", "SIGBUS") and code == _BY_KERNEL:
+            return crash._replace(
+                detail="the processor gave no address, as for a pointer that is none"
+            )
         if name not in _FAULTS or not 0 < code < _BY_KERNEL:
             return crash
         return crash._replace(detail=dict(enumerate(_FAULTS[name], 1)).get(code), address=value)

@@ -1,5 +1,7 @@
 """The address space that a core file describes."""
 
+import weakref
+
 from stackpeek.linux.maps import Mapping
 from stackpeek.linux.root import Root
 from stackpeek.objects.context import Context
@@ -20,7 +22,7 @@ class CoreSpace(AddressSpace):
         self, core: CoreFile, executable: str | None, root: Root | None, context: Context
     ) -> None:
         super().__init__(core.notes.pid)
-        self.memory = self
+        self.memory = weakref.proxy(self)
         self._core = core
         self._executable = executable
         self._root = root

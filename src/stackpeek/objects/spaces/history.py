@@ -63,6 +63,8 @@ class History:
             for mapping in filter(lambda mapping: mapping.executable, live.mappings):
                 known = mapping._replace(name=live.path_of(mapping))
                 self._record(process, run, known, since, time.time_ns())
+                if isinstance(run.records[-1].file, Shortfall):  # a living process has more ways
+                    run.records[-1] = Record(since, known, live.file_of(mapping))
 
     def apply(self, event: Event) -> None:
         run = self.runs.get(event.pid)

@@ -1,6 +1,7 @@
 """What a watch has recorded of a process. Times are nanoseconds of CLOCK_MONOTONIC."""
 
 import time
+from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 from stackpeek.linux.maps import Mapping
@@ -31,8 +32,11 @@ class RecordedSpace(AddressSpace):
         self._opened = {record.mapping.file_key: record.file for record in records}
         mappings: list[Mapping] = []
         for _, new, _ in records:
-            mappings = [part for old in mappings for part in _uncovered(old, new)] + [new]
-        self._set_mappings(sorted(mappings))
+            first = bisect_right(mappings, new.start, key=lambda mapping: mapping.end)
+            last = bisect_left(mappings, new.end, key=lambda mapping: mapping.start)
+            parts = [part for old in mappings[first:last] for part in _uncovered(old, new)]
+            mappings[first:last] = sorted([*parts, new])
+        self._set_mappings(mappings)
 
     def _open(self, mappings: list[Mapping]) -> Opened:
         return self._opened[mappings[0].file_key] or Shortfall("unreadable", "it was never opened")

@@ -83,9 +83,11 @@ class LockReader:
             return self._on_mutex(address, owner)._replace(is_endless=not limit)
         joined = self._joined_in_python(tid)
         if not operation & _PRIVATE and pthreads.is_thread_id(self._memory, address):
-            joined = self._tids.get(value & 0xFFFFFFFF)
+            joined = [each for each in [self._tids.get(value & 0xFFFFFFFF)] if each]
+        if len(joined) == 1:
+            return Hold(f"thread {joined[0]} to end", joined[0], not limit)
         if joined:
-            return Hold(f"thread {joined} to end", joined, not limit)
+            return Hold(f"threads {', '.join(map(str, joined))} to end")
         kinds = (kind for kind, pattern in _KINDS.items() if any(map(pattern.fullmatch, names[:8])))
         return next(map(Hold, kinds), None)
 
@@ -128,21 +130,33 @@ class LockReader:
             name = found.name + f"+{found.offset:#x}" * bool(found.offset)
         if ns_owner is None:
             return Hold(f"the mutex {name}")
+        mapping = self._space.mapping_at(address)
+        if mapping and mapping.has_file and not self._space.region_at(address):
+            # In another PID namespace, the same id is another thread's.
+            return Hold(
+                f"the mutex {name} in shared memory, whose holder knows itself as {ns_owner}"
+            )
         if (owner := self._tids.get(ns_owner)) is None:
-            gone = "which has exited, was left behind by a fork, or is in another process"
+            gone = "which has exited, or was left behind by a fork"
             return Hold(f"the mutex {name}, held by the thread that it knows as {ns_owner}, {gone}")
         return Hold(f"the mutex {name}, held by thread {owner}", owner)
 
-    def _joined_in_python(self, tid: int) -> int | None:
-        """Thread.join waits on a lock without an owner, but its `self` says for whom."""
+    def _joined_in_python(self, tid: int) -> list[int]:
+        """Python joins through a lock without an owner, but its frames say for whom."""
         runtime, own = self._runtime, self._threads[tid].python
         calls = own[0].stack.calls if len(own) == 1 else []
         inner = takewhile(lambda call: (call.frame.file or "").endswith("/threading.py"), calls)
-        join = next((call for call in inner if call.frame.name == "join"), None)
-        if runtime is None or join is None:
-            return None
-        with suppress(UnreadableError, OverflowError, StopIteration):
-            thread = next(iter(FrameDecoder(runtime.objects, False).variables(join).values()))
-            ident = runtime.objects.integer(runtime.thread_member(thread, "ident"))
-            return next(tid for tid, each in self._python if each.state.ident == ident)
-        return None
+        call = next((call for call in inner if call.frame.name in ("join", "_shutdown")), None)
+        if runtime is None or call is None:
+            return []
+        objects, idents = runtime.objects, set()
+        with suppress(UnreadableError, OverflowError):
+            if call.frame.name == "join":
+                threads = [*FrameDecoder(objects, False).variables(call).values()][:1]
+            else:
+                active = runtime.active_threads().values()
+                threads = [
+                    t for t in active if not objects.integer(runtime.thread_member(t, "daemonic"))
+                ]
+            idents = {objects.integer(runtime.thread_member(each, "ident")) for each in threads}
+        return sorted({t for t, each in self._python if each.state.ident in idents} - {tid})

@@ -1,0 +1,164 @@
+"""What `record`, `top` and `trace` share: naming the processes, and running until told to stop."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
+
+from stackpeek.cli import arguments, console
+from stackpeek.formats.terminal import printable
+from stackpeek.profile.settings import Scope, Settings
+
+if TYPE_CHECKING:
+    from stackpeek.profile.session import Session
+
+_HIGHEST_RATE = 10_000
+_LONGEST_STEP = 0.1
+
+
+def _rate(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 9 and 0 < int(text) <= _HIGHEST_RATE):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1 to {_HIGHEST_RATE}")
+    return int(text)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    arguments.add_pids(parser)
+    arguments.add_ns_pid(parser)
+    parser.set_defaults(procfs="/proc")
+    parser.add_argument(
+        "--children",
+        "--subprocesses",
+        "-s",
+        action="store_true",
+        help="also the descendants that they have already; later ones are always followed",
+    )
+    parser.add_argument("--cgroup", metavar="PATH", help="the processes in it and below it")
+    parser.add_argument("--all", action="store_true", help="every process in sight")
+    parser.add_argument(
+        "-r", "--rate", type=_rate, default=99, metavar="HZ", help="samples a second (default: 99)"
+    )
+    parser.add_argument("-d", "--duration", type=arguments.seconds, metavar="SECONDS", help="stop after so long")
+    parser.add_argument("--native", action="store_true", help="show native frames (the default)")
+    frames = parser.add_mutually_exclusive_group()
+    frames.add_argument("--no-native", action="store_true", help="Python frames only")
+    frames.add_argument("--native-all", action="store_true", help="keep frames that only pass a call on")
+    parser.add_argument("--no-color", action="store_true", help="never use colour")
+    arguments.add_debug_options(parser)
+
+
+def add_profile_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--sampler",
+        choices=("auto", "bpf", "ptrace"),
+        default="auto",
+        help="bpf stops nothing; ptrace needs only the rights of a dump (default: auto)",
+    )
+    for short, flag, text in (
+        ("-i", "--idle", "wall-clock time, with the threads that sleep"),
+        ("-g", "--gil", "only threads that hold the GIL"),
+        ("-t", "--threads", "keep processes and threads apart"),
+    ):
+        parser.add_argument(short, flag, action="store_true", help=text)
+
+
+def profile_settings(options: argparse.Namespace) -> Settings:
+    return Settings(
+        rate=options.rate,
+        sampler=options.sampler,
+        idle=options.idle,
+        gil=options.gil,
+        threads=options.threads,
+        native=not options.no_native,
+        fold=not options.native_all,
+    )
+
+
+def scope_of(options: argparse.Namespace) -> Scope:
+    pids = arguments.resolve_pids(options)
+    scope = Scope(tuple(pids), options.children, options.cgroup, options.all, tuple(options.command or ()))
+    if scope.command and (pids or scope.cgroup or scope.everything):
+        options.parser.error("give either a command or processes that run already")
+    if not (pids or scope.cgroup or scope.everything or scope.command):
+        options.parser.error("name the processes: give a PID, --cgroup, --all, or a command after --")
+    return scope
+
+
+def title_of(scope: Scope) -> str:
+    pids = f"process{'es' * (len(scope.pids) > 1)} {', '.join(map(str, scope.pids))}"
+    parts = [pids] * bool(scope.pids) + [f"cgroup {scope.cgroup}"] * bool(scope.cgroup)
+    return "all processes" if scope.everything else " ".join(scope.command) or " and ".join(parts)
+
+
+class Run:
+    """A session that ends at Ctrl-C, SIGTERM or a hang-up as it would at its targets' exit."""
+
+    def __init__(self, session: "Session", duration: float | None, signals: list[int]) -> None:
+        self.session = session
+        self._duration = duration or float("inf")
+        self._signals = signals
+
+    def steps(self) -> Iterator[None]:
+        session = self.session
+        while not (self._signals or session.is_over or session.seconds >= self._duration):
+            session.advance(min(_LONGEST_STEP, self._duration - session.seconds))
+            yield
+
+    def status(self) -> int:
+        """Wait for the command, if there is one. The terminal has sent it a Ctrl-C itself."""
+        command = self.session.command
+        if command is None:
+            return console.DONE
+        if command.status() is None and not self._signals:
+            console.note(f"waiting for process {command.pid} to end; Ctrl-C ends it")
+        for number in self._signals:
+            if number != signal.SIGINT:
+                command.send(number)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda number, _: command.send(number))
+        return command.status(wait=True) or 0
+
+
+@contextmanager
+def running(scope: Scope, settings: Settings, options: argparse.Namespace, is_trace: bool = False) -> Iterator[Run]:
+    from stackpeek.api.options import make_context
+    from stackpeek.objects.cache import BinaryCache
+    from stackpeek.profile.session import Session
+
+    seen: set[str] = set()
+
+    def warn(message: str) -> None:
+        if message not in seen:
+            seen.add(message)
+            console.warning(message)
+
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, which the command inherits
+            signal.signal(number, lambda number, _: signals.append(number))
+    debug = options.debug_dirs, options.debug_info, options.download
+    context = make_context(BinaryCache(), *debug, options.procfs, warn)
+    with closing(Session(scope, settings, context, is_trace)) as session:
+        yield Run(session, options.duration, signals)
+
+
+class Progress:
+    """One line on a terminal. A command's own output would tear it, so it is left out then."""
+
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+        self._is_shown = sys.stderr.isatty() and session.command is None
+        self._next = 0.0
+
+    def update(self) -> None:
+        if self._is_shown and (seconds := self._session.seconds) >= self._next:
+            self._next = seconds + 0.5
+            text = f"{seconds:.0f} s, {self._session.samples:,} samples; Ctrl-C ends it"
+            print(f"\r{printable(text)}\x1b[K", end="", file=sys.stderr, flush=True)
+
+    def clear(self) -> None:
+        if self._is_shown:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""Profiles and traces: many stacks, taken while the processes run."""

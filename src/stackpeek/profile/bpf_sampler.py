@@ -1,0 +1,163 @@
+"""The sampler that stops nothing."""
+
+import select
+import time
+from contextlib import suppress
+
+from stackpeek import _core
+from stackpeek.errors import PermissionDeniedError, StackpeekError, UnsupportedError
+from stackpeek.linux import bpf
+from stackpeek.linux.architecture import Architecture
+from stackpeek.linux.btf import KernelTypes
+from stackpeek.linux.descriptor import Descriptor
+from stackpeek.linux.perf import Event, TaskEvents, online_cpus
+from stackpeek.objects.context import Context
+from stackpeek.profile import members, program, triggers
+from stackpeek.profile.interpreter import Interpreter
+from stackpeek.profile.programs import Programs
+from stackpeek.profile.settings import Scope, Settings
+
+_SECONDS_BETWEEN_DRAINS = 0.025
+_SECONDS_WHILE_SEEKING = 0.001
+_SECONDS_BETWEEN_LISTINGS = 0.2
+_SMALLEST_RING, _LARGEST_RING = 1 << 24, 1 << 28
+_RING_PER_HERTZ = 8192  # a quarter of a second of samples of 32 KiB
+
+
+class NoBpfError(UnsupportedError):
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(f"{cause}. {remedy}.")
+        self.cause = cause
+
+
+class BpfSampler:
+    def __init__(
+        self, scope: Scope, settings: Settings, tally: _core.Tally, programs: Programs, architecture: Architecture, context: Context
+    ) -> None:
+        self._scope = scope
+        self._tally = tally
+        self._programs = programs
+        self._events = TaskEvents()
+        self._links: list[Descriptor] = []
+        self._listed: set[int] = set()
+        self._next_listing = 0.0
+        self._launching: set[int] = set(scope.pids) if scope.command else set()
+        try:
+            self._start(settings, architecture, context)
+        except PermissionDeniedError:  # of perf events
+            self.close()
+            raise _explain(PermissionError()) from None
+        except (OSError, LookupError) as error:
+            self.close()
+            raise _explain(error) from None
+        except BaseException:
+            self.close()
+            raise
+
+    def _start(self, settings: Settings, architecture: Architecture, context: Context) -> None:
+        cpus, scope = online_cpus(), self._scope
+        wanted = 1 << (settings.rate * len(cpus) * _RING_PER_HERTZ).bit_length()
+        self._maps = maps = program.Maps.create(max(cpus) + 1, min(max(wanted, _SMALLEST_RING), _LARGEST_RING))
+        self._ring = maps.ring.map_ring()
+        types = KernelTypes()
+        forks = bpf.load(bpf.FOR_TRACEPOINTS, program.follow_forks(maps, types))
+        self._links.append(bpf.attach_to_tracepoint(forks, "sched_process_fork"))
+        self._events.follow_all()
+        self._poller = select.poll()
+        for descriptor in self._events.descriptors:
+            self._poller.register(descriptor.number, select.POLLIN)
+        self._programs.on_python = self._set_member
+        self._listed = members.at_first(scope)
+        for pid in self._listed:
+            self._adopt(pid)
+
+        def load(kind: int, call_number: int | None) -> Descriptor:
+            writer = program.SampleWriter(maps, types, architecture)
+            return bpf.load(kind, writer.write(scope.everything, settings.native, call_number))
+
+        pids = None if scope.everything else sorted(self._listed)
+        self._links += triggers.attach(settings.event, settings.rate, pids, load, architecture, context)
+
+    def _set_member(self, pid: int, interpreter: Interpreter | None) -> None:
+        with suppress(OSError):  # the map is full
+            self._maps.members.set(pid, interpreter.packed if interpreter else b"")
+
+    def _adopt(self, pid: int) -> None:
+        if pid in self._launching:  # until its exec it is a copy of us
+            self._programs.adopt(pid, seek_python=False)
+            self._set_member(pid, None)
+        elif pid not in self._programs.runs:
+            self._set_member(pid, None)
+            self._programs.adopt(pid)
+
+    def advance(self, seconds: float) -> None:
+        """Wait for at most so long, and count what has come."""
+        programs = self._programs
+        pause = _SECONDS_WHILE_SEEKING if programs.is_seeking else _SECONDS_BETWEEN_DRAINS
+        self._poller.poll(0 if self._events.has_pending else 1000 * max(0, min(seconds, pause)))
+        for event in self._events.read():
+            if self._concerns_us(event):
+                self._drain(event.time)
+                self._apply(event)
+        self._drain(self._events.read_until)
+        programs.attend()
+        if self._scope.cgroup and time.monotonic() > self._next_listing:
+            self._follow_cgroup()
+
+    def _concerns_us(self, event: Event) -> bool:
+        runs = self._programs.runs
+        if self._scope.everything and event.kind == "fork" and event.tid == event.pid:
+            self._adopt(event.parent)
+        if event.kind == "lost" or (self._scope.everything and event.kind == "exec"):
+            return True
+        return (event.parent if event.kind == "fork" and event.tid == event.pid else event.pid) in runs
+
+    def _apply(self, event: Event) -> None:
+        self._programs.apply(event)
+        if event.kind == "exec":
+            self._launching.discard(event.pid)
+        elif event.kind == "exit" and event.pid not in self._programs.runs:
+            self._maps.members.delete(event.pid)
+
+    def _drain(self, until: int) -> None:
+        while pid := self._tally.drain(*self._ring, until):
+            if self._scope.everything:
+                self._adopt(pid)
+            self._programs.begin(pid, is_hidden=pid in self._launching)
+
+    def _follow_cgroup(self) -> None:
+        """For those that are moved into it, or out."""
+        self._next_listing = time.monotonic() + _SECONDS_BETWEEN_LISTINGS
+        before, self._listed = self._listed, members.by_now(self._scope)
+        for pid in self._listed - before:
+            self._set_member(pid, self._programs.interpreter_of(pid))
+            self._programs.adopt(pid)
+        for pid in before - self._listed - set(self._scope.pids):
+            self._maps.members.delete(pid)
+
+    def counter(self, which: int) -> int:
+        return int.from_bytes((self._maps.counters.get(0) or b"")[which : which + 8], "little")
+
+    def notes(self) -> list[str]:
+        lost, others = self.counter(program.LOST), self.counter(program.OTHERS)
+        return [
+            *[f"{lost:,} samples were lost, as they came faster than they were read"] * bool(lost),
+            *[f"{others:,} samples belonged to processes outside this PID namespace"] * bool(others),
+        ]
+
+    def stop(self) -> None:
+        """Take no more samples, and count those that are left."""
+        self._links.clear()
+        self.advance(0)
+
+    def close(self) -> None:
+        self._links.clear()
+        self._events.close()
+
+
+def _explain(error: OSError | LookupError) -> NoBpfError:
+    if isinstance(error, PermissionError) and not error.filename:
+        return NoBpfError("BPF needs CAP_BPF and CAP_PERFMON", "Run stackpeek with sudo")
+    cause = f"{error.strerror}: {error.filename}" if isinstance(error, OSError) else f"no {error}"
+    cause = f"BPF needs Linux 5.15 with BTF ({cause.removesuffix(': None')})"
+    return NoBpfError(cause, "A profile works without, through --sampler ptrace")

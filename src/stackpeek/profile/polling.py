@@ -1,0 +1,77 @@
+"""Learning of forks, mappings and execs without perf events, by looking again and again."""
+
+import os
+import time
+from contextlib import suppress
+
+from stackpeek import _core
+from stackpeek.errors import StackpeekError
+from stackpeek.linux.descriptor import open_path, read_file
+from stackpeek.linux.maps import Mapping, parse_maps
+from stackpeek.linux.perf import Event
+from stackpeek.linux.process import LiveProcess
+from stackpeek.objects.spaces.view import TargetView
+
+
+class PolledProcess:
+    def __init__(self, pid: int) -> None:
+        """Raises a StackpeekError if it is gone, or may not be read."""
+        self.process = LiveProcess(pid)
+        self._text = b""
+        self._code: set[Mapping] = set()
+        self._open()
+        self.events()
+
+    def _open(self) -> None:
+        self._ends = [mapping.end for mapping in parse_maps(self.process.read_maps())]
+        self.memory = self.process.open_memory()
+        self.copier = _core.Copier(self.memory.file.number, self._ends)
+        self._witness = 0
+
+    def has_changed_program(self) -> bool:
+        """The memory that we have open ends with its program."""
+        return bool(self._witness) and not self.memory.read(self._witness, 1)
+
+    def events(self) -> list[Event]:
+        """What it has mapped since the last time. Raises a StackpeekError once it has exited."""
+        pid, now, found = self.process.pid, time.monotonic_ns(), []
+        if self.has_changed_program():
+            self._open()
+            self._text, self._code = b"", set()
+            found.append(Event(now, "exec", pid))
+        if (text := self.process.read_maps()) == self._text:
+            return found
+        self._text, mappings = text, parse_maps(text)
+        self.copier = _core.Copier(self.memory.file.number, [mapping.end for mapping in mappings])
+        stacks = (mapping for mapping in mappings if mapping.name == "[stack]")
+        self._witness = next(stacks, mappings[0]).end - 1
+        before, self._code = self._code, {mapping for mapping in mappings if mapping.executable}
+        if new := sorted(self._code - before):
+            view = TargetView(self.process, None, True)
+            found += [Event(now, "map", pid, mapping=m._replace(name=view.path_of(m))) for m in new]
+        return found
+
+    def children(self, tids: list[int]) -> list[int]:
+        found: list[int] = []
+        for tid in tids:
+            with suppress(StackpeekError):
+                found += map(int, (self.process.thread_file(tid, "children") or b"").split())
+        return found
+
+
+class Births:
+    """Says whether any thread or process has been started, for the price of one read."""
+
+    def __init__(self) -> None:
+        self._last = b""
+
+    def __bool__(self) -> bool:
+        with suppress(OSError, IndexError):
+            before, self._last = self._last, read_file("/proc/loadavg").split()[4]
+            return before != self._last
+        return True
+
+
+def everyone() -> set[int]:
+    with open_path("/proc") as folder:
+        return {int(name) for name in os.listdir(folder.number) if name.isdigit()} - {os.getpid()}

@@ -1,0 +1,129 @@
+"""The sampler that needs no more rights than a dump. It also adds sleeping threads to the other's."""
+
+import time
+from contextlib import suppress
+
+from stackpeek.errors import NoSuchProcessError, StackpeekError
+from stackpeek.linux.perf import Event
+from stackpeek.profile import members
+from stackpeek.profile.polling import Births, PolledProcess, everyone
+from stackpeek.profile.settings import Scope, Settings
+from stackpeek.profile.threads import Duties, ThreadSampler
+
+_SECONDS_BETWEEN_MAPS = 0.25
+_SHARE_FOR_LISTING = 0.01
+_MOST_MADE_UP = 4
+
+
+class PtraceSampler:
+    def __init__(self, scope: Scope, settings: Settings, duties: Duties) -> None:
+        """If it does not sample running threads, the other sampler follows the processes."""
+        self._scope = scope
+        self._rate = settings.rate
+        self._duties = duties
+        self._programs = duties.programs
+        self._leads = duties.running
+        self._processes: dict[int, ThreadSampler] = {}
+        self._refused: set[int] = set()
+        self._births = Births()
+        self._began = time.monotonic()
+        self._tick = self._skipped = 0
+        self._next_listing = self._next_maps = 0.0
+        # Unless asked for, the children that they have already stay out.
+        for pid in members.at_first(scope) if self._leads else ():
+            self._add(pid)
+        if not scope.children and not scope.command:
+            self._refused = {c for each in self._processes.values() for c in _children(each)}
+
+    def _add(self, pid: int) -> None:
+        try:
+            sampler = ThreadSampler(PolledProcess(pid), self._duties)
+            sampler.list_threads(self._tick)
+            sampler.polled.events()  # with the stacks of those threads
+        except StackpeekError:
+            self._refused.add(pid)
+            return
+        self._processes[pid] = sampler
+        self._programs.adopt(pid)
+
+    @property
+    def seconds_to_next(self) -> float:
+        return self._began + (self._tick + 1) / self._rate - time.monotonic()
+
+    def advance(self, seconds: float) -> None:
+        """Wait for at most so long, and take the samples that are due."""
+        time.sleep(max(0, min(seconds, self.seconds_to_next)))
+        due = int((time.monotonic() - self._began) * self._rate)
+        if due <= self._tick:
+            return
+        # A look that comes late counts for the ticks before it too, but only for a few.
+        skipped = max(0, due - self._tick - _MOST_MADE_UP)
+        self._skipped += skipped
+        self._began += skipped / self._rate
+        self._tick = due - skipped
+        self._list()
+        is_time = time.monotonic() > self._next_maps
+        started = time.monotonic()
+        for pid, sampler in list(self._processes.items()):
+            try:
+                if is_time or sampler.has_strayed or sampler.polled.has_changed_program():
+                    self._refresh(sampler)
+                sampler.sample(self._tick)
+            except StackpeekError:
+                self._remove(pid)
+        if is_time:
+            self._next_maps = started + _SECONDS_BETWEEN_MAPS
+        self._programs.attend()
+
+    def _refresh(self, sampler: ThreadSampler) -> None:
+        sampler.has_strayed = False
+        for event in sampler.polled.events():
+            if event.kind == "exec":
+                sampler.forget_states()
+            if self._leads:
+                self._programs.apply(event)
+
+    def _remove(self, pid: int) -> None:
+        del self._processes[pid]
+        if self._leads and (run := self._programs.runs.get(pid)):
+            for tid in list(run.threads):
+                self._programs.apply(Event(time.monotonic_ns(), "exit", pid, tid=tid))
+
+    def _list(self) -> None:
+        """Look for new threads and processes, within a share of the time."""
+        started = time.monotonic()
+        if started < self._next_listing or not (self._births or self._scope.cgroup or not self._leads):
+            return
+        found = set() if self._leads else set(self._programs.runs)
+        for sampler in self._processes.values():
+            with suppress(NoSuchProcessError):
+                if sampler.list_threads(self._tick):
+                    self._refresh(sampler)
+                found.update(_children(sampler) if self._leads else ())
+        if self._leads or self._scope.everything:
+            found |= everyone() if self._scope.everything else members.by_now(self._scope)
+        self._refused &= found
+        cost = time.monotonic() - started
+        for pid in found - self._processes.keys() - self._refused:
+            self._add(pid)
+        self._next_listing = started + cost / _SHARE_FOR_LISTING
+
+    def notes(self) -> list[str]:
+        missed = self._skipped / self._rate
+        return [
+            *[f"{missed:.1f} s went unsampled, as stackpeek could not keep up"] * (missed >= 0.05),
+            *(
+                f"process {pid} could not be stopped, so its running threads have Python frames only"
+                for pid in self._duties.obstacles
+            ),
+        ]
+
+    def stop(self) -> None:
+        self._programs.attend()
+
+    def close(self) -> None:
+        self._processes.clear()
+
+
+def _children(sampler: ThreadSampler) -> list[int]:
+    return sampler.polled.children(list(sampler.threads))
