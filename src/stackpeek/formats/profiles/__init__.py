@@ -1,0 +1,1 @@
+"""Finished profiles as files, pages and tables, and saved ones read again."""

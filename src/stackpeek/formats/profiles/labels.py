@@ -1,0 +1,77 @@
+"""What the parts of a profile are called. All text from here is printable."""
+
+import posixpath
+import re
+import time
+from typing import NamedTuple
+
+from stackpeek.formats.signatures import shorten
+from stackpeek.formats.terminal import printable
+from stackpeek.model import Frame, Profile, Stack
+
+NO_SYMBOL = "<no-symbol>"
+KERNEL = "kernel"
+"""The module of a kernel frame that is in no loadable one. Files leave it out."""
+NO_FRAMES = (Frame("native", "<no-frames>"),)
+"""Stands in for an empty stack, whose samples would otherwise show nowhere."""
+_PERF_MAP = re.compile(r"perf-\d+\.map$")
+
+
+class Function(NamedTuple):
+    """What samples are grouped by."""
+
+    kind: str
+    """A frame's kind, or "group" for a process or a thread."""
+    name: str
+    where: str = ""
+    """A Python function's file; else the module, or the file where that is unknown."""
+
+    @property
+    def label(self) -> str:
+        if self.name == NO_SYMBOL and self.where:
+            return f"{NO_SYMBOL} in {posixpath.basename(self.where)}"
+        if self.kind == "native" and not _PERF_MAP.search(self.where):  # a JIT's follow no rules
+            return shorten(self.name)
+        return self.name
+
+
+def function_of(frame: Frame) -> Function:
+    name = printable(frame.qualname or frame.name or NO_SYMBOL)
+    return Function(frame.kind, name, printable(frame.module or frame.file or ""))
+
+
+def roots(stack: Stack) -> tuple[str, ...]:
+    """The levels above a stack's outermost frame."""
+    if stack.process is None and stack.thread is None:
+        return ()
+    return tuple(
+        printable(label if label.startswith(f"{word} ") else f"{word} {label}")
+        for word, label in (("process", stack.process), ("thread", stack.thread))
+        if label is not None
+    )
+
+
+def title(profile: Profile) -> str:
+    return printable(profile.title) or "Profile"
+
+
+def notes(profile: Profile) -> list[str]:
+    return [printable(note) for note in profile.notes]
+
+
+def samples_text(count: int) -> str:
+    return f"{count:,} sample{'s' * (count != 1)}"
+
+
+def summary(profile: Profile, samples: int | None = None) -> str:
+    """Such as "2,970 samples of CPU time at 99 Hz in 30.0 s"."""
+    text = samples_text(sum(s.samples for s in profile.stacks) if samples is None else samples)
+    if profile.clock:
+        text += f" of {'CPU' if profile.clock == 'cpu' else 'wall-clock'} time"
+    if profile.rate:
+        text += f" at {profile.rate} Hz"
+    if profile.seconds:
+        text += f" in {profile.seconds:,.1f} s"
+    if profile.started:
+        text += time.strftime(", from %Y-%m-%d %H:%M:%S UTC", time.gmtime(profile.started))
+    return text

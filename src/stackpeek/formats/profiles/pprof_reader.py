@@ -1,0 +1,132 @@
+"""Reading a profile.proto, ours or another program's."""
+
+from functools import cache
+from itertools import chain
+from typing import Literal
+
+from stackpeek.errors import BadFileError
+from stackpeek.formats.profiles import labels
+from stackpeek.formats.profiles import pprof_schema as schema
+from stackpeek.formats.profiles.protobuf import Message, decode, signed
+from stackpeek.formats.signatures import shorten
+from stackpeek.model import Frame, Profile, Stack
+
+_NANOSECONDS = {"nanoseconds": 1, "microseconds": 10**3, "milliseconds": 10**6, "seconds": 10**9}
+_CLOCKS: dict[str, Literal["cpu", "wall"]] = {"cpu": "cpu", "wall": "wall", "wallclock": "wall"}
+_EMPTY = Message(b"")
+
+
+def parse(content: bytes) -> Profile:
+    """Raises ValueError if this is no profile.proto, or a damaged one."""
+    try:
+        return _Reader(Message(content)).profile()
+    except LookupError:
+        raise ValueError("it refers to an entry that it lacks") from None
+
+
+class _Reader:
+    def __init__(self, root: Message) -> None:
+        self._root = root
+        self._strings = [s.decode(errors="surrogateescape") for s in root.all(schema.STRING)]
+        if self._strings[:1] != [""] or not root.all(schema.SAMPLE_TYPE):
+            raise ValueError("it lacks its strings or sample types")
+        self._mappings, self._locations, self._functions = (
+            {entry.number(schema.ID): entry for entry in root.messages(table)}
+            for table in (schema.MAPPING, schema.LOCATION, schema.FUNCTION)
+        )
+
+    def _text(self, entry: Message, tag: int) -> str:
+        return self._strings[entry.number(tag)]
+
+    def _type(self, entry: Message) -> tuple[str, str]:
+        return self._text(entry, schema.TYPE_NAME), self._text(entry, schema.TYPE_UNIT)
+
+    def profile(self) -> Profile:
+        root = self._root
+        clock, period_unit = self._type((root.messages(schema.PERIOD_TYPE) or [_EMPTY])[-1])
+        period = root.number(schema.PERIOD) * _NANOSECONDS.get(period_unit, 0)
+        notes = [self._strings[decode(index)] for index in root.varints(schema.COMMENT)]
+        title = notes.pop(0) if notes and notes[0].startswith(schema.TITLE) else ""
+
+        types = [self._type(entry) for entry in root.messages(schema.SAMPLE_TYPE)]
+        names = [name for name, _ in types]
+        wanted = ("samples", "sample", self._text(root, schema.DEFAULT_SAMPLE_TYPE), names[-1])
+        column = next(names.index(name) for name in wanted if name in names)
+        name, unit = types[column]
+        divisor = 1.0
+        if period and unit in _NANOSECONDS:
+            divisor = period / _NANOSECONDS[unit]
+        elif name not in wanted[:2]:
+            notes.append(f"Each sample stands for one of {name} ({unit}).")
+            period = 0
+        return Profile(
+            self._stacks(column, divisor),
+            title.removeprefix(schema.TITLE),
+            _CLOCKS.get(clock),
+            (round(1e9 / period) or None) if period else None,
+            root.number(schema.TIME) / 1e9 or None,
+            root.number(schema.DURATION) / 1e9 or None,
+            tuple(notes),
+        )
+
+    def _stacks(self, column: int, divisor: float) -> tuple[Stack, ...]:
+        frames_at, label_of = cache(self._frames), cache(self._label)
+        stacks = []
+        for sample in map(Message, self._root.all(schema.SAMPLE)):
+            value = signed(decode(sample.varints(schema.SAMPLE_VALUES)[column]))
+            if value < 0:
+                raise BadFileError(
+                    "it has negative counts, as the difference of two profiles has. "
+                    "Give the two profiles to `stackpeek report --diff OLD NEW`"
+                )
+            if value:
+                locations = reversed(sample.varints(schema.SAMPLE_LOCATIONS))
+                frames = tuple(chain.from_iterable(map(frames_at, locations)))
+                found = dict(map(label_of, sample.all(schema.SAMPLE_LABEL)))
+                samples = value if divisor == 1 else max(1, round(value / divisor))
+                stacks.append(Stack(frames, samples, found.get("process"), found.get("thread")))
+        return tuple(stacks)
+
+    def _label(self, content: bytes) -> tuple[str, str | None]:
+        label = Message(content)
+        return self._text(label, schema.LABEL_KEY), self._text(label, schema.LABEL_TEXT) or None
+
+    def _frames(self, location_id: bytes) -> tuple[Frame, ...]:
+        """The function at a location, and then the calls that were inlined into it."""
+        location = self._locations[decode(location_id)]
+        mapping = self._mappings.get(location.number(schema.LOCATION_MAPPING), _EMPTY)
+        module = self._text(mapping, schema.MAPPING_FILE)
+        build_id = self._text(mapping, schema.MAPPING_BUILD_ID) or None
+        if module == schema.PYTHON:
+            base = Frame("python", None)
+        elif module.startswith(schema.KERNEL):
+            module = module.removeprefix(schema.KERNEL)
+            base = Frame("kernel", None, module=module or labels.KERNEL, build_id=build_id)
+        else:
+            module = module.removeprefix(schema.UNKNOWN)
+            base = Frame("native", None, module=module or None, build_id=build_id)
+        offset = location.number(schema.LOCATION_ADDRESS) - mapping.number(schema.MAPPING_START)
+        if offset > 0 and mapping is not _EMPTY:
+            base = base._replace(file_offset=offset + mapping.number(schema.MAPPING_OFFSET))
+        frames = [
+            self._frame(base._replace(inlined=depth > 0), line, is_mapped=mapping is not _EMPTY)
+            for depth, line in enumerate(reversed(location.messages(schema.LOCATION_LINE)))
+        ]
+        return tuple(frames) or (base,)
+
+    def _frame(self, base: Frame, line: Message, is_mapped: bool) -> Frame:
+        function = self._functions[line.number(schema.LINE_FUNCTION)]
+        name = self._text(function, schema.FUNCTION_NAME)
+        whole = self._text(function, schema.FUNCTION_SYSTEM_NAME)
+        file = self._text(function, schema.FUNCTION_FILE)
+        frame = base._replace(
+            file=file or None, line=signed(line.number(schema.LINE_NUMBER)) or None
+        )
+        if not is_mapped and file.endswith(".py"):  # from another Python profiler
+            frame = frame._replace(kind="python")
+        if name.startswith(labels.NO_SYMBOL):
+            return frame
+        if base.kind == "python":
+            return frame._replace(name=whole or name, qualname=name if whole else None)
+        # Other programs put the mangled name there.
+        return frame._replace(name=(whole if not name or shorten(whole) == name else name) or None)

@@ -1,0 +1,82 @@
+"""Saved profiles: telling their format from their content, and merging them."""
+
+import gzip
+import re
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+
+from stackpeek.errors import BadFileError
+from stackpeek.formats import text_files
+from stackpeek.formats.profiles import folded, pprof_reader
+from stackpeek.model import Frame, Profile, Stack
+
+_REMEDY = "Give pprof or folded text, as from `stackpeek record -o FILE.pprof`"
+_BINARY = re.compile(rb"[\x00-\x08]")
+_JSON = re.compile(r'\s*(?:\{\s*"|\[\s*\{)')
+_MARKUP = re.compile(r"\s*<(?:!doctype|\?xml|html|svg)\b", re.IGNORECASE)
+
+
+def read(content: bytes, name: str) -> Profile:
+    """`name` is for messages, and the title of a profile that has none."""
+    try:
+        profile = _parse(content)
+    except BadFileError as error:
+        raise BadFileError(f"cannot read {name}: {error}.") from None
+    return profile._replace(title=profile.title or name)
+
+
+def _parse(content: bytes) -> Profile:
+    if content.startswith(b"\x1f\x8b"):
+        try:
+            content = gzip.decompress(content)
+        except (OSError, EOFError, zlib.error):
+            raise BadFileError("its gzip data is cut short or damaged. Copy it again") from None
+    if content.startswith(b"PERFILE2"):
+        raise BadFileError(
+            "it is perf's own data. Pipe `perf script` through stackcollapse-perf.pl"
+        )
+    if _BINARY.search(content, 0, 4096) and not content.startswith(text_files.UTF16_MARKS):
+        try:
+            return pprof_reader.parse(content)
+        except ValueError as error:
+            raise BadFileError(f"it is not text, nor whole pprof ({error}). {_REMEDY}") from None
+    text = text_files.decode(content)
+    if _JSON.match(text) and '"processes"' in text:
+        raise BadFileError(f"it is a saved dump, not a profile. {_REMEDY}")
+    if _JSON.match(text) or _MARKUP.match(text):
+        raise BadFileError(f"JSON, HTML and SVG are for viewing, and are not read back. {_REMEDY}")
+    return folded.parse(text)
+
+
+def merge(profiles: Sequence[Profile]) -> Profile:
+    if len(profiles) == 1:
+        return profiles[0]
+    notes = list(dict.fromkeys(note for profile in profiles for note in profile.notes))
+    sampled = [profile for profile in profiles if profile.stacks] or profiles
+    clocks, rates = {p.clock for p in sampled}, {p.rate for p in sampled}
+    if clocks >= {"cpu", "wall"}:
+        notes.append("Samples of CPU time and of wall-clock time are added together.")
+    rate = None if None in rates else max(filter(None, rates))
+    if len(rates) > 1:
+        notes.append(
+            f"The rates differ, so samples are scaled to {rate} Hz."
+            if rate
+            else "Not every profile gives its rate, so all samples count the same."
+        )
+    counts: Counter[tuple[tuple[Frame, ...], str | None, str | None]] = Counter()
+    for profile in profiles:
+        scale = rate / profile.rate if rate and profile.rate else 1
+        for frames, samples, process, thread in profile.stacks:
+            counts[frames, process, thread] += samples if scale == 1 else round(samples * scale)
+    titles = list(dict.fromkeys(profile.title for profile in profiles))
+    lengths = [profile.seconds for profile in sampled]
+    return Profile(
+        tuple(Stack(frames, n, process, thread) for (frames, process, thread), n in counts.items()),
+        ", ".join(titles[:3]) + (f" and {len(titles) - 3} more" if len(titles) > 3 else ""),
+        clocks.pop() if len(clocks) == 1 else None,
+        rate,
+        min((profile.started for profile in profiles if profile.started), default=None),
+        None if None in lengths else sum(filter(None, lengths)),
+        tuple(notes),
+    )

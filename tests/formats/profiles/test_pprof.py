@@ -1,0 +1,75 @@
+import re
+import subprocess
+
+import pytest
+
+from stackpeek.formats.profiles import saved
+from stackpeek.formats.profiles.choice import render
+from stackpeek.formats.profiles.graph import graph_of
+from stackpeek.formats.profiles.table import table_of
+from tests.rigs import needs, profiles
+
+GO = """package main
+import ("os"; "runtime/pprof"; "time")
+var sum int
+func add(n int) { for i := 0; i < n; i++ { sum += i } }
+func main() {
+    pprof.StartCPUProfile(os.Stdout)
+    for start := time.Now(); time.Since(start) < 400*time.Millisecond; { add(1000000) }
+    pprof.StopCPUProfile()
+}
+"""
+
+
+def go_pprof(path, *flags):
+    command = [needs.program("go"), "tool", "pprof", "-symbolize=none", *flags, path]
+    return subprocess.check_output(command, text=True)
+
+
+def go_counts(path):
+    text = go_pprof(path, "-top", "-nodefraction=0", "-sample_index=samples")
+    rows = re.findall(r"^ *(\d+) +\S+% +\S+% +(\d+) +\S+% +(.*?)(?: \(inline\))?$", text, re.M)
+    return {name: (int(own), int(total)) for own, total, name in rows}
+
+
+@pytest.fixture
+def written(folder):
+    profile = profiles.training()
+    stacks = tuple(stack._replace(process="7", thread="main") for stack in profile.stacks)
+    (folder / "x.pprof").write_bytes(render(profile._replace(stacks=stacks), "pprof"))
+    return folder / "x.pprof"
+
+
+def test_everything_survives_a_round_trip():
+    assert saved.read(render(profiles.training(), "pprof"), "x") == profiles.training()
+
+
+def test_go_reads_the_counts(written):
+    assert go_counts(written) == {
+        "<module>": (0, 100),
+        "Trainer.step": (0, 75),
+        "load": (0, 25),
+        "blas::gemm<…>(…)": (70, 70),
+        "<no-symbol> in libblas.so": (15, 15),
+        "read": (0, 15),
+        "vfs_read": (15, 15),
+    }
+
+
+def test_go_reads_the_details(written):
+    text = go_pprof(written, "-raw")
+    for detail in ("Sampled with BPF.", "Period: 10000000", "Duration: 1.5", "thread:[main]"):
+        assert detail in text
+    assert "/src/gemm.cc:7" in text
+    assert "/lib/libblas.so 9f2c" in text
+
+
+def test_reads_a_profile_of_go_as_go_does(folder):
+    (folder / "main.go").write_text(GO)
+    content = subprocess.check_output([needs.program("go"), "run", "main.go"], cwd=folder)
+    (folder / "go.pprof").write_bytes(content)
+    profile = saved.read(content, "x")
+    rows = table_of(graph_of(profile)).rows
+    assert {r.function.name: (r.own, r.total) for r in rows} == go_counts(folder / "go.pprof")
+    assert (profile.clock, profile.rate) == ("cpu", 100)
+    assert any(f.name == "main.add" and f.line == 4 for s in profile.stacks for f in s.frames)

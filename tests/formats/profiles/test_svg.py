@@ -1,0 +1,22 @@
+from xml.etree import ElementTree
+
+import pytest
+
+from stackpeek.formats.profiles.choice import render
+from tests.rigs import profiles
+
+
+def widths(profile):
+    groups = ElementTree.fromstring(render(profile, "svg")).findall("{*}g")
+    return {group[0].text: float(group[1].get("width")) for group in groups}
+
+
+def test_a_function_is_as_wide_as_its_share_whatever_the_line():
+    found = widths(profiles.training())
+    whole = found["<module>\n/app/train.py:40\n100 samples, 100.00%"]
+    step = found["Trainer.step\n/app/train.py:12\n75 samples, 75.00%"]
+    assert step / whole == pytest.approx(0.75, abs=0.001)
+
+
+def test_markup_stays_text():
+    assert any(tip.startswith(profiles.MARKUP) for tip in widths(profiles.awkward()))

@@ -1,0 +1,82 @@
+"""A flame graph in Chromium.
+
+For a picture: python -m tests.rigs.browser PAGE.html PICTURE.png [--dark] [--size 1400x800]
+"""
+
+import argparse
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.rigs import needs
+
+_ROW = 22
+_OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@contextmanager
+def chromium():
+    program = needs.program("chromium")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=_OFFLINE)
+        yield browser
+        browser.close()
+
+
+class FlameGraph:
+    """Points are given as a row, from 0 for "all", and a share of the width."""
+
+    def __init__(self, browser, path, **options):
+        self.page = browser.new_page(**options)
+        self.requests, self.errors = [], []
+        self.page.on("request", lambda request: self.requests.append(request.url))
+        self.page.on("pageerror", lambda error: self.errors.append(error))
+        self.page.on("console", lambda message: self.errors.append(message.text))
+        self.page.goto(Path(path).resolve().as_uri())
+
+    def _point(self, row, across):
+        box = self.page.locator("canvas").bounding_box()
+        return box["x"] + across * box["width"], box["y"] + (row + 0.5) * _ROW
+
+    def click(self, row, across):
+        self.page.mouse.click(*self._point(row, across))
+
+    def tip(self, row, across):
+        self.page.mouse.move(*self._point(row, across))
+        return self.page.inner_text("#tip") if self.page.is_visible("#tip") else ""
+
+    def color(self, row, across):
+        script = """(canvas, [x, y]) =>
+            [...canvas.getContext("2d").getImageData(x * canvas.width, y, 1, 1).data]"""
+        return tuple(self.page.eval_on_selector("canvas", script, [across, row * _ROW + 1]))
+
+    def search(self, text):
+        self.page.fill("#search", text)
+        return self.page.inner_text("#matched")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("page")
+    parser.add_argument("picture")
+    parser.add_argument("--dark", action="store_true")
+    parser.add_argument("--size", default="1400x800")
+    parser.add_argument("--scale", type=float, default=1)
+    options = parser.parse_args()
+    width, height = map(int, options.size.split("x"))
+    with chromium() as browser:
+        FlameGraph(
+            browser,
+            options.page,
+            viewport={"width": width, "height": height},
+            device_scale_factor=options.scale,
+            color_scheme="dark" if options.dark else "light",
+        ).page.screenshot(path=options.picture)
