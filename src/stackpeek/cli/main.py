@@ -17,6 +17,7 @@ _COMMANDS = {
     "symbolize": "addresses to function, file, line and inlined calls",
     "normalize": "runtime addresses to build ID and file offset, to be named later",
     "inspect": "a file's build ID, the addresses of names, or all symbols",
+    "report": "merge, convert and compare saved profiles",
     "doctor": "what these rights allow, and where a process's names come from",
 }
 _ALIASES = {"remote": "dump"}

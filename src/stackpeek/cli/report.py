@@ -1,0 +1,122 @@
+"""stackpeek report"""
+
+import argparse
+import shutil
+import sys
+
+from stackpeek.cli import arguments, console
+from stackpeek.cli.output_file import OutputFile
+from stackpeek.errors import BadFileError
+from stackpeek.formats.profiles import choice, saved, table
+from stackpeek.formats.profiles.graph import Graph, comparison, graph_of
+from stackpeek.formats.terminal import Palette, wants_color
+from stackpeek.model import Profile
+
+_EXAMPLES = """\
+examples:
+  stackpeek report train.pprof                        the functions that took most time
+  stackpeek report rank*.pprof -o all.html            one flame graph of several profiles
+  stackpeek report --diff old.pprof new.pprof -o changes.html
+"""
+_ROWS = 30
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Merge, convert and compare saved profiles."
+    parser.epilog = _EXAMPLES
+    parser.set_defaults(run=run)
+    parser.add_argument(
+        "files", nargs="*", metavar="FILE", help="pprof or folded text; - or none is standard input"
+    )
+    parser.add_argument("--diff", action="store_true", help="compare two files, OLD and NEW")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="write this file, in the format of its suffix"
+    )
+    parser.add_argument(
+        "-f",
+        "--format",
+        choices=choice.NAMES,
+        metavar="FORMAT",
+        help=f"{', '.join(choice.SUFFIXES)}; without -o, to standard output",
+    )
+    parser.add_argument(
+        "--sort", choices=("own", "total"), default="own", help="the table's order (default: own)"
+    )
+    parser.add_argument(
+        "-n",
+        "--limit",
+        type=arguments.count,
+        metavar="N",
+        help=f"the table's length (default: {_ROWS}, and every function in JSON)",
+    )
+    parser.add_argument("--json", action="store_true", help="print the table as one JSON document")
+    parser.add_argument("--no-color", action="store_true", help="never use colour")
+
+
+def run(options: argparse.Namespace) -> int:
+    paths, usage = options.files or ["-"], options.parser.error
+    if options.diff and len(paths) != 2:
+        usage("--diff takes two files, OLD and NEW")
+    if paths.count("-") > 1:
+        usage("standard input can be read only once")
+    if not options.files and (sys.stdin is None or sys.stdin.isatty()):
+        usage("give a saved profile, as a FILE or on standard input")
+    if options.output is None and options.format is None:
+        profiles = _read_all(paths)
+        graph = comparison(*profiles) if options.diff else graph_of(saved.merge(profiles), False)
+        _show(graph, options)
+        return console.DONE
+
+    name = choice.format_for(options.output, options.format)
+    path = "-" if options.output is None else options.output
+    if options.json:
+        usage("--json prints the table, so it does not go with -o or -f")
+    if options.diff and name not in ("html", "svg"):
+        usage(f"--diff draws html or svg, not {name}. Without -o and -f it prints a table")
+    if name == "pprof" and path == "-" and sys.stdout.isatty():
+        usage("pprof is binary. Name a file with -o, or redirect standard output")
+    with OutputFile(path) as output:
+        profiles = _read_all(paths)
+        if options.diff:
+            from stackpeek.formats.profiles import html, svg
+
+            output.write((html.draw if name == "html" else svg.draw)(comparison(*profiles)))
+        else:
+            output.write(choice.render(saved.merge(profiles), name))
+    return console.DONE
+
+
+def _read_all(paths: list[str]) -> list[Profile]:
+    profiles = []
+    for path in paths:
+        name = "standard input" if path == "-" else path
+        try:
+            with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+                profiles.append(saved.read(file.read(), name))
+        except OSError as error:
+            raise BadFileError(
+                f"cannot read {name}: {error.strerror}. Give a pprof file or folded text."
+            ) from None
+        if not profiles[-1].stacks:
+            if len(paths) == 1:
+                raise BadFileError(
+                    f"{name} has no samples. Record for longer, or with --idle if the target waits."
+                )
+            console.warning(f"{name} has no samples.")
+    return profiles
+
+
+def _show(graph: Graph, options: argparse.Namespace) -> None:
+    found = table.table_of(graph)
+    rows = table.ranked(found, options.sort)
+    if options.json:
+        console.write(console.json_lines([table.table_object(graph, found, rows[: options.limit])]))
+        return
+    palette = Palette(wants_color(sys.stdout) and not options.no_color)
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    shown = rows[: options.limit or _ROWS]
+    lines = [*table.heading_lines(graph, palette), ""]
+    lines += table.table_lines(found, shown, palette, width)
+    if len(shown) < len(rows):
+        lines.append(palette.faint(f"… and {len(rows) - len(shown):,} more; -n shows them"))
+    console.write(f"{line}\n" for line in lines)

@@ -1,0 +1,82 @@
+import gzip
+import re
+
+import pytest
+
+from stackpeek.formats.profiles.choice import render
+from tests.rigs import profiles
+from tests.rigs.tool import tool
+
+OLD = "process 1;main (/v1/a.py:1);parse (/v1/a.py:5) 50\nprocess 1;main (/v1/a.py:2) 50\n"
+NEW = "process 2;main (/v2/a.py:3);cache (/v2/a.py:9) 2\nprocess 2;main (/v2/a.py:4) 8\n"
+
+
+@pytest.fixture(autouse=True)
+def files(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    (folder / "binary").write_bytes(render(profiles.training(), "pprof"))
+    (folder / "text").write_bytes(render(profiles.training(), "folded"))
+    (folder / "old").write_text(OLD)
+    (folder / "new").write_text(NEW)
+
+
+def test_prints_the_top_functions():
+    text = tool.run("report", "binary", "-n", "2").stdout
+    assert text.startswith("python train.py\n100 samples of CPU time at 100 Hz in 1.5 s")
+    assert re.search(r"70.0% +0.70s +70.0% +0.70s +native +blas::gemm<…>\(…\) +/lib/libblas", text)
+    assert "and 5 more" in text
+
+
+def test_merges_formats_by_content_and_reads_standard_input(folder):
+    (found,) = tool.lines("report", "binary", "-", input=(folder / "text").read_text())
+    assert (found["format"], found["samples"], len(found["functions"])) == (1, 200, 7)
+    first = found["functions"][0]
+    assert (first["name"], first["own"], first["own_share"]) == (profiles.GEMM, 140, 0.7)
+
+
+def test_counts_a_recursion_once():
+    (found,) = tool.lines("report", input="f;f;f 3\n")
+    assert [(f["own"], f["total"]) for f in found["functions"]] == [(3, 3)]
+
+
+def test_converts(folder):
+    tool.run("report", "text", "-o", "x.pb.gz")
+    assert tool.run("report", "x.pb.gz", "-f", "raw").stdout == (folder / "text").read_text()
+
+
+def test_diff_compares_shares_across_processes_and_folders():
+    text = tool.run("report", "--diff", "old", "new").stdout
+    changes = re.findall(r"([+-][\d.]+) +[\d.]+% +\S+ +python +(\w+)", text)
+    assert changes == [("-50.0", "parse"), ("+30.0", "main"), ("+20.0", "cache")]
+    (found,) = tool.lines("report", "--diff", "old", "new")
+    assert (found["old_samples"], found["functions"][0]["old"]["own"]) == (100, 50)
+
+
+def test_diff_draws_what_vanished():
+    assert "-50.00 points" in tool.run("report", "--diff", "old", "new", "-f", "svg").stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b'{"format": 1, "processes": []}', "saved dump, not a profile"),
+        (b"<!doctype html>", "not read back"),
+        (b"", "no samples"),
+        (b"a;b 1\na;c\n", "line 2"),
+        (b"a;b 1 2\n", "two counts"),
+        (b"\x7fELF\x02\x01\x01\0", "nor whole pprof"),
+        (gzip.compress(b"a;b 1\n")[:-6], "cut short"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_gets_one_error_and_keeps_the_output(folder, content, cause):
+    (folder / "bad").write_bytes(content)
+    assert cause in tool.error("report", "bad", "-o", "old")
+    assert (folder / "old").read_text() == OLD
+
+
+@pytest.mark.parametrize(
+    "words", ["--diff old", "--diff old new -f pprof", "old --json -o x.html", "- -", "old -f png"]
+)
+def test_wrong_usage(words):
+    tool.error("report", *words.split(), status=2)
