@@ -1,15 +1,17 @@
+import glob
 import os
 import shutil
 import sys
 import tempfile
+import uuid
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from tests.rigs import roots
-from tests.rigs.targets import PROGRAMS, Target
+from tests.rigs import needs, roots
+from tests.rigs.targets import PROGRAMS, Target, wait_until
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -73,3 +75,31 @@ def root(pristine_root, folder):
 def servant(start):
     """A Python process that runs whatever line it is asked to."""
     return start(sys.executable, PROGRAMS / "servant.py")
+
+
+@pytest.fixture(scope="module")
+def with_bcc(module_folder):
+    """An environment in which our Python finds Debian's package, and BCC some kernel headers."""
+    needs.root()
+    package = needs.file("/usr/lib/python3/dist-packages/bcc", "python3-bpfcc")
+    (module_folder / "bcc").symlink_to(package)
+    environment = os.environ | {"PYTHONPATH": str(module_folder)}
+    if not os.path.exists(f"/lib/modules/{os.uname().release}/build"):
+        headers = module_folder / "headers"
+        for part in glob.glob("/usr/src/linux-headers-*"):
+            for name in ("include", "arch/x86"):
+                shutil.copytree(f"{part}/{name}", headers / name, dirs_exist_ok=True)
+        environment["BCC_KERNEL_SOURCE"] = str(needs.file(headers, "linux-headers-cloud-amd64"))
+    return environment
+
+
+@pytest.fixture
+def cgroup():
+    needs.root()
+    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
+    first = (m[1] for m in mounts if m[2] == "cgroup" and "perf_event" in m[3])
+    top = next(first, None) or next(m[1] for m in mounts if m[2] == "cgroup2")
+    (path := Path(top, f"stackpeek-test-{uuid.uuid4()}")).mkdir()
+    yield path
+    wait_until(lambda: not (path / "cgroup.procs").read_text())
+    path.rmdir()

@@ -2,9 +2,7 @@
 
 import ast
 import ctypes
-import glob
 import os
-import shutil
 import subprocess
 import sys
 import timeit
@@ -17,22 +15,6 @@ import stackpeek.bcc
 from tests.rigs import needs, toolchain
 from tests.rigs.targets import OWN_PIDS, PROGRAMS, in_namespaces, load
 from tests.rigs.toolchain import build_blocker
-
-
-@pytest.fixture(scope="module")
-def with_bcc(module_folder):
-    """An environment in which our Python finds Debian's package, and BCC some kernel headers."""
-    needs.root()
-    package = needs.file("/usr/lib/python3/dist-packages/bcc", "python3-bpfcc")
-    (module_folder / "bcc").symlink_to(package)
-    environment = os.environ | {"PYTHONPATH": str(module_folder)}
-    if not os.path.exists(f"/lib/modules/{os.uname().release}/build"):
-        headers = module_folder / "headers"
-        for part in glob.glob("/usr/src/linux-headers-*"):
-            for name in ("include", "arch/x86"):
-                shutil.copytree(f"{part}/{name}", headers / name, dirs_exist_ok=True)
-        environment["BCC_KERNEL_SOURCE"] = str(needs.file(headers, "linux-headers-cloud-amd64"))
-    return environment
 
 
 @pytest.fixture

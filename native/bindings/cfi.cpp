@@ -53,7 +53,9 @@ nb::tuple unwind(HeldUnwinder& self, uint64_t pc, const nb::dict& known_register
 
 } // namespace
 
-const char* name_of(cfi::End end) { return kEndNames.at(static_cast<size_t>(end)); }
+const char* name_of(cfi::End end) {
+    return kEndNames.at(static_cast<size_t>(end));
+}
 
 nb::tuple to_tuple(const cfi::Walk& walk) {
     nb::list frames;

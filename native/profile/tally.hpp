@@ -53,7 +53,7 @@ class Tally {
 
     std::unordered_map<uint32_t, Program> programs; // by PID
     std::vector<uint64_t> counts;                   // by stack
-    cfi::End last_end = cfi::End::complete; // of the last walk
+    cfi::End last_end = cfi::End::complete;         // of the last walk
     // These three hold what is new since the caller last emptied them.
     std::vector<Stack> stacks;
     std::vector<Place> places;

@@ -185,7 +185,7 @@ class Tally:
 
     A thread to be read is (its process's copier, PID, thread id, address of its Python state or 0,
     that state's `ident`, packed `Offsets`). The outcome is (its stack, or None if it is not wanted;
-    whether the state was still its own; errno or 0; why its walk ended). Reading it does not count it.
+    whether the state was still its own; errno or 0; why its walk ended). It is not counted yet.
     """
 
     def __init__(

@@ -34,8 +34,8 @@ class Tool:
         assert message.startswith("stackpeek: error: ")
         return message
 
-    def lines(self, *arguments, **options):
-        output = self.run(*arguments, "--json", **options).stdout
+    def lines(self, *arguments, command=(), **options):
+        output = self.run(*arguments, "--json", *["--"] * bool(command), *command, **options).stdout
         return [json.loads(line) for line in output.splitlines()]
 
     def dump(self, pid, *flags):

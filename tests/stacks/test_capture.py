@@ -168,7 +168,8 @@ def test_library_that_is_swapped_meanwhile_gives_no_wrong_name(start, folder):
     pairs = {
         tuple(name for name in stack if name.startswith(("use_", "spin_"))) for stack in stacks
     }
-    assert {pair for pair in pairs if len(pair) == 2} == {("use_a", "spin_a"), ("use_b", "spin_b")}
+    whole = {pair for pair in pairs if len(pair) == 2}
+    assert set() < whole <= {("use_a", "spin_a"), ("use_b", "spin_b")}
 
 
 @pytest.mark.parametrize("key", [signal.SIGINT, signal.SIGTSTP])

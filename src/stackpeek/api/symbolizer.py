@@ -4,13 +4,14 @@ import operator
 import os
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from stackpeek.api.options import PathName, checked_pid, make_context
 from stackpeek.api.source import Source, closed
+from stackpeek.errors import NoSuchProcessError
 from stackpeek.linux.forks import fork_safe_lock
 from stackpeek.linux.namespaces import PROCFS
 from stackpeek.model import Miss, Module, Symbol
@@ -18,6 +19,7 @@ from stackpeek.objects.cache import DEFAULT_BUDGET, BinaryCache
 from stackpeek.symbolize.namer import Namer
 
 if TYPE_CHECKING:
+    from stackpeek.objects.object_file import ObjectFile
     from stackpeek.symbolize.followed import Processes
     from stackpeek.symbolize.normalized import NormalizedNamer
 
@@ -93,6 +95,12 @@ class Symbolizer:
 
         return NormalizedNamer(self._context)
 
+    @cached_property
+    def _kernel(self) -> Namer:
+        from stackpeek.symbolize.kernel import open_kernel
+
+        return open_kernel(None, None, self._context)
+
     @contextmanager
     def _open(self) -> Iterator[None]:
         with self._lock:
@@ -163,6 +171,31 @@ class Symbolizer:
         with self._open():
             return self._normalized.modules()
 
+    def bpf_stack(
+        self, map_fd: int, stack_id: int, pid: int | None, *, at: int | None = None
+    ) -> list[Symbol | Miss]:
+        """The frames of a stack in a BPF_MAP_TYPE_STACK_TRACE, innermost first.
+
+        Without a `pid` it is the kernel's, or for a map of build IDs, of no process that we know.
+        """
+        from stackpeek.symbolize import stack_maps
+        from stackpeek.symbolize.followed import ProcessNamer
+
+        def process() -> ProcessNamer:
+            return ProcessNamer(self._processes, checked_pid(pid or 0), _checked_at(at))
+
+        def files() -> "list[ObjectFile]":
+            with suppress(NoSuchProcessError):
+                return [file for file, _ in process().space().loads()] if pid else []
+            return []
+
+        def by_address(addresses: Sequence[int]) -> list[Symbol | Miss]:
+            return (self._kernel if pid is None else process()).symbolize(addresses)
+
+        entries = stack_maps.read_stack(operator.index(map_fd), operator.index(stack_id))
+        with self._open():
+            return stack_maps.name_stack(entries, by_address, files, self._normalized.symbolize)
+
     def watch(self, pid: int | None = None, *, cgroup: PathName | None = None) -> Watch:
         """Record what processes map from now on, so that they have names after their exit.
 
@@ -183,6 +216,7 @@ class Symbolizer:
             if processes := vars(self).pop("_processes", None):
                 processes.close()
             vars(self).pop("_normalized", None)
+            vars(self).pop("_kernel", None)
             self._context.cache.clear()
 
     def __enter__(self) -> Self:

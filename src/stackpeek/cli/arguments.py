@@ -41,12 +41,12 @@ def seconds(text: str) -> float:
 
 
 def add_pids(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("pids", nargs="*", type=arguments.pid, metavar="PID", help="as on the host")
+    parser.add_argument("pids", nargs="*", type=pid, metavar="PID", help="as on the host")
     parser.add_argument(
         "-p",
         "--pid",
         action="append",
-        type=arguments.pid,
+        type=pid,
         default=[],
         help="the same as a bare PID",
     )

@@ -21,9 +21,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
     parser.set_defaults(run=run)
     parser.add_argument(
-        "-o", "--output", metavar="FILE", help="its suffix gives the format (default: a new .html file)"
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="its suffix gives the format (default: a new .html file)",
     )
-    parser.add_argument("-f", "--format", choices=choice.NAMES, metavar="FORMAT", help=", ".join(choice.NAMES))
+    parser.add_argument(
+        "-f", "--format", choices=choice.NAMES, metavar="FORMAT", help=", ".join(choice.NAMES)
+    )
     parser.add_argument("--json", action="store_true", help="print a summary as JSON")
     sampling.add_options(parser)
     sampling.add_profile_options(parser)
@@ -49,10 +54,17 @@ def run(options: argparse.Namespace) -> int:
     for note in profile.notes[1:]:
         console.note(note)
     if not samples:
-        console.warning("there are no samples. " + ("Nothing ran long enough." if options.idle else "If it sleeps, try --idle."))
+        console.warning(
+            "there are no samples. "
+            + ("Nothing ran long enough." if options.idle else "If it sleeps, try --idle.")
+        )
     console.note(f"wrote {samples:,} samples of {session.seconds:.1f} s to {path}")
     if options.json:
         summary = {"format": 1, "output": path, "sampler": session.sampler, "samples": samples}
-        summary |= {"seconds": round(session.seconds, 3), "rate": options.rate, "notes": profile.notes}
+        summary |= {
+            "seconds": round(session.seconds, 3),
+            "rate": options.rate,
+            "notes": profile.notes,
+        }
         console.write(console.json_lines([summary]))
     return sampled.status()

@@ -20,7 +20,9 @@ _LONGEST_STEP = 0.1
 
 def _rate(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 9 and 0 < int(text) <= _HIGHEST_RATE):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1 to {_HIGHEST_RATE}")
+        raise argparse.ArgumentTypeError(
+            f"'{text}' is not a whole number from 1 to {_HIGHEST_RATE}"
+        )
     return int(text)
 
 
@@ -40,11 +42,15 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-r", "--rate", type=_rate, default=99, metavar="HZ", help="samples a second (default: 99)"
     )
-    parser.add_argument("-d", "--duration", type=arguments.seconds, metavar="SECONDS", help="stop after so long")
+    parser.add_argument(
+        "-d", "--duration", type=arguments.seconds, metavar="SECONDS", help="stop after so long"
+    )
     parser.add_argument("--native", action="store_true", help="show native frames (the default)")
     frames = parser.add_mutually_exclusive_group()
     frames.add_argument("--no-native", action="store_true", help="Python frames only")
-    frames.add_argument("--native-all", action="store_true", help="keep frames that only pass a call on")
+    frames.add_argument(
+        "--native-all", action="store_true", help="keep frames that only pass a call on"
+    )
     parser.add_argument("--no-color", action="store_true", help="never use colour")
     arguments.add_debug_options(parser)
 
@@ -78,11 +84,15 @@ def profile_settings(options: argparse.Namespace) -> Settings:
 
 def scope_of(options: argparse.Namespace) -> Scope:
     pids = arguments.resolve_pids(options)
-    scope = Scope(tuple(pids), options.children, options.cgroup, options.all, tuple(options.command or ()))
+    scope = Scope(
+        tuple(pids), options.children, options.cgroup, options.all, tuple(options.command or ())
+    )
     if scope.command and (pids or scope.cgroup or scope.everything):
         options.parser.error("give either a command or processes that run already")
     if not (pids or scope.cgroup or scope.everything or scope.command):
-        options.parser.error("name the processes: give a PID, --cgroup, --all, or a command after --")
+        options.parser.error(
+            "name the processes: give a PID, --cgroup, --all, or a command after --"
+        )
     return scope
 
 
@@ -123,7 +133,9 @@ class Run:
 
 
 @contextmanager
-def running(scope: Scope, settings: Settings, options: argparse.Namespace, is_trace: bool = False) -> Iterator[Run]:
+def running(
+    scope: Scope, settings: Settings, options: argparse.Namespace, is_trace: bool = False
+) -> Iterator[Run]:
     from stackpeek.api.options import make_context
     from stackpeek.objects.cache import BinaryCache
     from stackpeek.profile.session import Session

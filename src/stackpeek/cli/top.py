@@ -5,6 +5,8 @@ import sys
 import time
 
 from stackpeek.cli import console, sampling, top_screen
+from stackpeek.formats.profiles import table
+from stackpeek.formats.profiles.graph import graph_of
 from stackpeek.formats.terminal import wants_color
 from stackpeek.model import Profile
 
@@ -45,7 +47,11 @@ def run(options: argparse.Namespace) -> int:
             for _ in steps:
                 pass
             session.stop()
-            console.write(console.json_lines([JSON_OF(session.profile(title))]))
+            graph = graph_of(session.profile(title), False)
+            found = table.table_of(graph)
+            console.write(
+                console.json_lines([table.table_object(graph, found, table.ranked(found, "own"))])
+            )
         else:
             top_screen.show(take, wants_color(sys.stdout) and not options.no_color)
     return console.DONE

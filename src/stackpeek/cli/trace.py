@@ -38,7 +38,12 @@ def run(options: argparse.Namespace) -> int:
 
     style = Style(Palette(wants_color(sys.stdout) and not options.no_color), not options.native_all)
     settings = Settings(
-        options.rate, "bpf", options.on, threads=True, native=not options.no_native, keeps_moments=True
+        options.rate,
+        "bpf",
+        options.on,
+        threads=True,
+        native=not options.no_native,
+        keeps_moments=True,
     )
     left = options.count or sys.maxsize
     with sampling.running(sampling.scope_of(options), settings, options, is_trace=True) as sampled:

@@ -74,7 +74,9 @@ class FrameDecoder:
         self._with_locals = with_locals
         self._codes: dict[int, Code] = {}
 
-    def decode(self, chains: Iterator[Records], known: list[list[Call]] | None = None) -> PythonStack:
+    def decode(
+        self, chains: Iterator[Records], known: list[list[Call]] | None = None
+    ) -> PythonStack:
         """Take from `chains` the copies of what `chains_of` named for one thread state.
 
         `known` has what `call` gave for each record, if that was asked earlier.

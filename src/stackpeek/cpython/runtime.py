@@ -28,7 +28,11 @@ class ThreadState(NamedTuple):
 
 class Runtime:
     def __init__(
-        self, objects: ObjectReader, address: int, file: ObjectFile, find: Callable[[bytes], int | None]
+        self,
+        objects: ObjectReader,
+        address: int,
+        file: ObjectFile,
+        find: Callable[[bytes], int | None],
     ) -> None:
         """`address` is that of _PyRuntime, or before 3.7 that of the list of interpreters.
 

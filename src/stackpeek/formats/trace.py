@@ -10,7 +10,9 @@ from stackpeek.model import Traced
 def event_object(event: Traced) -> dict[str, object]:
     return {
         "event": event.event,
-        "time": time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(event.time)) + _fraction(event) + "Z",
+        "time": time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(event.time))
+        + _fraction(event)
+        + "Z",
         "pid": event.pid,
         "ns_pid": event.ns_pid,
         "tid": event.tid,

@@ -35,7 +35,9 @@ class Map:
 
     @classmethod
     def create(cls, kind: int, key_size: int, value_size: int, capacity: int) -> "Map":
-        return cls(Descriptor(_bpf(_CREATE, "<4I12x16s", kind, key_size, value_size, capacity, _NAME)))
+        return cls(
+            Descriptor(_bpf(_CREATE, "<4I12x16s", kind, key_size, value_size, capacity, _NAME))
+        )
 
     def _element(self, command: int, key: int, value: bytearray | int) -> None:
         packed = bytearray(key.to_bytes(self._key_size, "little"))
@@ -68,7 +70,9 @@ def load(kind: int, code: bytes) -> Descriptor:
 
     def attempt(log: bytearray) -> Descriptor:
         fields = kind, len(code) // 8, bytearray(code), bytearray(_LICENCE)
-        return Descriptor(_bpf(_LOAD, "<IIQQIIQ8x16s", *fields, bool(log), len(log), log or 0, _NAME))
+        return Descriptor(
+            _bpf(_LOAD, "<IIQQIIQ8x16s", *fields, bool(log), len(log), log or 0, _NAME)
+        )
 
     try:
         return attempt(bytearray())
@@ -82,7 +86,9 @@ def load(kind: int, code: bytes) -> Descriptor:
 
 def attach_to_tracepoint(program: Descriptor, name: str) -> Descriptor:
     """This way needs no tracefs. It lasts until the result is closed."""
-    return Descriptor(_bpf(_OPEN_TRACEPOINT, "<QI4x", bytearray(name.encode() + b"\0"), program.number))
+    return Descriptor(
+        _bpf(_OPEN_TRACEPOINT, "<QI4x", bytearray(name.encode() + b"\0"), program.number)
+    )
 
 
 def program_ids() -> list[int] | None:

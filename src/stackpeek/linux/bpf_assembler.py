@@ -61,7 +61,9 @@ class Assembler:
         self._code: list[tuple[int, int, int, int | Label, int]] = []
         self._stack = 0
 
-    def _emit(self, code: int, to: int = 0, source: int = 0, offset: int | Label = 0, value: int = 0) -> None:
+    def _emit(
+        self, code: int, to: int = 0, source: int = 0, offset: int | Label = 0, value: int = 0
+    ) -> None:
         self._code.append((code, to, source, offset, value))
 
     def variable(self, size: int = 8) -> Word:

@@ -33,7 +33,7 @@ class KernelTypes:
         self._next += _TYPE.size + once + each * (info & 0xFFFF)
 
     def _name(self, text: str) -> int:
-        return self._data.find(b"\0%s\0" % text.encode(), self._strings) + 1 - self._strings
+        return int(self._data.find(b"\0%s\0" % text.encode(), self._strings) + 1 - self._strings)
 
     def offset(self, structure: str, member: str) -> int:
         """Raises LookupError."""

@@ -34,7 +34,12 @@ class LiveMemory:
 class Snapshot:
     """Memory as it was at one moment. What was not copied then is read as it is now."""
 
-    def __init__(self, blocks: list[tuple[int, bytes]], live: Callable[[int, int], bytes], size: int = _core.BLOCK_SIZE) -> None:
+    def __init__(
+        self,
+        blocks: list[tuple[int, bytes]],
+        live: Callable[[int, int], bytes],
+        size: int = _core.BLOCK_SIZE,
+    ) -> None:
         self._size = size
         self._blocks = dict(blocks)
         self._live = live

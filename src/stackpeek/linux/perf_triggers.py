@@ -28,7 +28,9 @@ def on_clock(program: Descriptor, cpu: int, rate: int) -> Descriptor:
     return _open(program, -1, cpu, _SOFTWARE, _CPU_CLOCK, 10**9 // rate, flags, 0, 0)
 
 
-def on_instruction(program: Descriptor, file: Descriptor, offset: int, pid: int | None) -> Descriptor:
+def on_instruction(
+    program: Descriptor, file: Descriptor, offset: int, pid: int | None
+) -> Descriptor:
     """A uprobe, in one process and those that its main thread forks, or else in all."""
     kind = int(read_file("/sys/bus/event_source/devices/uprobe/type"))
     path = bytearray(b"/proc/self/fd/%d\0" % file.number)

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from stackpeek import _core
-from stackpeek.errors import PermissionDeniedError, StackpeekError, UnsupportedError
+from stackpeek.errors import PermissionDeniedError, UnsupportedError
 from stackpeek.linux import bpf
 from stackpeek.linux.architecture import Architecture
 from stackpeek.linux.btf import KernelTypes
@@ -32,7 +32,13 @@ class NoBpfError(UnsupportedError):
 
 class BpfSampler:
     def __init__(
-        self, scope: Scope, settings: Settings, tally: _core.Tally, programs: Programs, architecture: Architecture, context: Context
+        self,
+        scope: Scope,
+        settings: Settings,
+        tally: _core.Tally,
+        programs: Programs,
+        architecture: Architecture,
+        context: Context,
     ) -> None:
         self._scope = scope
         self._tally = tally
@@ -57,7 +63,9 @@ class BpfSampler:
     def _start(self, settings: Settings, architecture: Architecture, context: Context) -> None:
         cpus, scope = online_cpus(), self._scope
         wanted = 1 << (settings.rate * len(cpus) * _RING_PER_HERTZ).bit_length()
-        self._maps = maps = program.Maps.create(max(cpus) + 1, min(max(wanted, _SMALLEST_RING), _LARGEST_RING))
+        self._maps = maps = program.Maps.create(
+            max(cpus) + 1, min(max(wanted, _SMALLEST_RING), _LARGEST_RING)
+        )
         self._ring = maps.ring.map_ring()
         types = KernelTypes()
         forks = bpf.load(bpf.FOR_TRACEPOINTS, program.follow_forks(maps, types))
@@ -76,7 +84,9 @@ class BpfSampler:
             return bpf.load(kind, writer.write(scope.everything, settings.native, call_number))
 
         pids = None if scope.everything else sorted(self._listed)
-        self._links += triggers.attach(settings.event, settings.rate, pids, load, architecture, context)
+        self._links += triggers.attach(
+            settings.event, settings.rate, pids, load, architecture, context
+        )
 
     def _set_member(self, pid: int, interpreter: Interpreter | None) -> None:
         with suppress(OSError):  # the map is full
@@ -110,7 +120,9 @@ class BpfSampler:
             self._adopt(event.parent)
         if event.kind == "lost" or (self._scope.everything and event.kind == "exec"):
             return True
-        return (event.parent if event.kind == "fork" and event.tid == event.pid else event.pid) in runs
+        return (
+            event.parent if event.kind == "fork" and event.tid == event.pid else event.pid
+        ) in runs
 
     def _apply(self, event: Event) -> None:
         self._programs.apply(event)
@@ -142,7 +154,8 @@ class BpfSampler:
         lost, others = self.counter(program.LOST), self.counter(program.OTHERS)
         return [
             *[f"{lost:,} samples were lost, as they came faster than they were read"] * bool(lost),
-            *[f"{others:,} samples belonged to processes outside this PID namespace"] * bool(others),
+            *[f"{others:,} samples belonged to processes outside this PID namespace"]
+            * bool(others),
         ]
 
     def stop(self) -> None:

@@ -54,7 +54,11 @@ class Offsets(NamedTuple):
 def _offsets(runtime: Runtime, gil: int | None) -> Offsets:
     layout = runtime.layout
     cframe = NO_OFFSET if layout.thread_cframe is None else layout.thread_cframe
-    hops = (cframe, layout.cframe_frame) if layout.thread_frame is None else (layout.thread_frame, NO_OFFSET)
+    hops = (
+        (cframe, layout.cframe_frame)
+        if layout.thread_frame is None
+        else (layout.thread_frame, NO_OFFSET)
+    )
     flags = (layout.frame_owner or 0) & ~7
     members = ((layout.frame_owner, 1), (layout.frame_is_entry, 1), (layout.frame_bytecode_copy, 4))
     return Offsets(
@@ -67,7 +71,10 @@ def _offsets(runtime: Runtime, gil: int | None) -> Offsets:
         instruction=layout.frame_instruction,
         instruction_mask=2 ** (32 if layout.frame_owner is None else 64) - 1,
         flags=flags,
-        flags_mask=sum(256**size - 1 << 8 * (at - flags) for at, size in members if at and at >= flags) % 2**64,
+        flags_mask=sum(
+            256**size - 1 << 8 * (at - flags) for at, size in members if at and at >= flags
+        )
+        % 2**64,
         code_texts=layout.code_file,
         text_hash=layout.object_size + 8,
         gil_locked=gil + layout.gil_locked if gil and layout.gil_locked else 0,
@@ -94,7 +101,9 @@ class Interpreter:
         """A code object, as BPF copied it when it first ran. It may be gone by now."""
         address, identity = struct.unpack_from("<QQ", message)
         pieces = [(at, data) for at, error, data in _PIECE.iter_unpack(message[16:]) if not error]
-        self._code(address, identity, objects.through(Snapshot(pieces, objects.read, PIECE_SIZE).read))
+        self._code(
+            address, identity, objects.through(Snapshot(pieces, objects.read, PIECE_SIZE).read)
+        )
 
     def _code(self, address: int, identity: int, objects: ObjectReader) -> Code | None:
         if code := self._codes.get((address, identity)):

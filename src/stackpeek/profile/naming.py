@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import dropwhile
 from typing import TYPE_CHECKING, NamedTuple
 
+from stackpeek.cpython.frames import Entry
 from stackpeek.errors import StackpeekError
 from stackpeek.linux.kernel_stack import kernel_frame
 from stackpeek.model import Frame, Miss, Symbol
@@ -39,7 +40,9 @@ class Named(NamedTuple):
 
 
 class StackNamer:
-    def __init__(self, programs: Programs, context: Context, settings: Settings, for_profile: bool) -> None:
+    def __init__(
+        self, programs: Programs, context: Context, settings: Settings, for_profile: bool
+    ) -> None:
         """A profile's frames have no addresses, so that those of one line are one."""
         self.programs = programs
         self._context = context
@@ -60,7 +63,9 @@ class StackNamer:
             addresses = wanted.setdefault(self.programs.all[stack[0]], set())
             addresses.update(pc - is_return for pc, _, _, is_return, _, _ in walk.frames)
         self._name_addresses(wanted)
-        self._name_kernel({a - bool(i) for s in stacks for i, a in enumerate(s[7]) if a >= _LOWEST_KERNEL_ADDRESS})
+        self._name_kernel(
+            {a - bool(i) for s in stacks for i, a in enumerate(s[7]) if a >= _LOWEST_KERNEL_ADDRESS}
+        )
         self.named += map(self._stack, stacks, walks)
 
     def _name_addresses(self, wanted: dict[Program, set[int]]) -> None:
@@ -107,10 +112,13 @@ class StackNamer:
         program, settings = self.programs.all[number], self._settings
         names, interpreter = self._names[program], program.interpreter
         runtime = interpreter.runtime if interpreter else None
-        module, entries = runtime.file.path if runtime else None, []
+        module = runtime.file.path if runtime else None
+        entries: list[Entry] = []
         if interpreter and python:
             places = [self.programs.places[index] for _, index in python]
-            records = [(address, data) for (address, _), (data, _) in zip(python, places, strict=True)]
+            records = [
+                (address, data) for (address, _), (data, _) in zip(python, places, strict=True)
+            ]
             chains = iter([(records, is_whole), (cframes, True)])
             entries, is_whole = interpreter.decoder.decode(chains, [calls for _, calls in places])
         if not settings.native:

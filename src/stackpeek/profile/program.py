@@ -110,7 +110,7 @@ class _Writer:
             self.asm.add_atomically(Word(R0, counter), 1)
 
     def id_of(self, to: Word, task: Operand) -> None:
-        """A task's id in our PID namespace, or 0. BPF's own helpers cannot look into nested ones."""
+        """A task's id in our PID namespace, or 0. BPF's helper cannot look into nested ones."""
         asm, ours = self.asm, os.stat("/proc/self/ns/pid").st_ino
         number, inode = self.value._replace(size=4), self.types.offset("ns_common", "inum")
         asm.set(to, 0)

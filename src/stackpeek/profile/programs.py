@@ -46,9 +46,13 @@ class Program:
             2 ** (48 if is_signed else 64) - 1,
         )
         self._files: list[Record] = []
-        self.name = posixpath.basename(run.records[0].mapping.spellings()[0]) if run.records else ""
         for record in run.records:
             self.declare(record)
+
+    @property
+    def name(self) -> str:
+        paths = (record.mapping.spellings()[0] for record in self.run.records[:1])
+        return posixpath.basename(next(paths, ""))
 
     def declare(self, record: Record) -> None:
         _, mapping, file = record
@@ -177,7 +181,9 @@ class Programs:
                 python.interpreter.take_pieces(message[16:], python.objects)
         for place in self._tally.take_places():
             python = self._pythons.get(self.all[place[0]].run.pid)
-            self.places.append(python.interpreter.resolve(place, python.objects) if python else (b"", []))
+            self.places.append(
+                python.interpreter.resolve(place, python.objects) if python else (b"", [])
+            )
 
     def attend(self) -> None:
         """What is to be done between samples."""

@@ -1,4 +1,4 @@
-"""The sampler that needs no more rights than a dump. It also adds sleeping threads to the other's."""
+"""The sampler that needs no more rights than a dump. It also adds sleeping threads to BPF's."""
 
 import time
 from contextlib import suppress
@@ -92,7 +92,9 @@ class PtraceSampler:
     def _list(self) -> None:
         """Look for new threads and processes, within a share of the time."""
         started = time.monotonic()
-        if started < self._next_listing or not (self._births or self._scope.cgroup or not self._leads):
+        if started < self._next_listing or not (
+            self._births or self._scope.cgroup or not self._leads
+        ):
             return
         found = set() if self._leads else set(self._programs.runs)
         for sampler in self._processes.values():
@@ -113,7 +115,7 @@ class PtraceSampler:
         return [
             *[f"{missed:.1f} s went unsampled, as stackpeek could not keep up"] * (missed >= 0.05),
             *(
-                f"process {pid} could not be stopped, so its running threads have Python frames only"
+                f"process {pid} could not be stopped, so running threads have Python frames only"
                 for pid in self._duties.obstacles
             ),
         ]

@@ -29,7 +29,9 @@ _SECONDS_BETWEEN_NAMES = 1.0
 
 
 class Session:
-    def __init__(self, scope: Scope, settings: Settings, context: Context, is_trace: bool = False) -> None:
+    def __init__(
+        self, scope: Scope, settings: Settings, context: Context, is_trace: bool = False
+    ) -> None:
         architecture = BY_NAME.get(os.uname().machine)
         if architecture is None or not namespaces.procfs_is_ours(namespaces.PROCFS):
             raise UnsupportedError(
@@ -42,7 +44,11 @@ class Session:
         with suppress(OSError, ValueError):  # after the command's fork, which keeps its own limit
             _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        places = architecture.prstatus, architecture.prstatus_pc, architecture.prstatus[architecture.stack_pointer]
+        places = (
+            architecture.prstatus,
+            architecture.prstatus_pc,
+            architecture.prstatus[architecture.stack_pointer],
+        )
         self._tally = _core.Tally(*places, settings.threads, settings.gil, settings.keeps_moments)
         self._programs = Programs(self._tally, architecture, context)
         self._namer = StackNamer(self._programs, context, settings, not is_trace)
@@ -69,7 +75,9 @@ class Session:
             from stackpeek.profile.bpf_sampler import BpfSampler, NoBpfError
 
             try:
-                self._bpf = BpfSampler(scope, settings, self._tally, self._programs, self._architecture, self._context)
+                self._bpf = BpfSampler(
+                    scope, settings, self._tally, self._programs, self._architecture, self._context
+                )
             except NoBpfError as error:
                 if settings.sampler == "bpf":
                     raise
@@ -83,7 +91,11 @@ class Session:
             from stackpeek.profile.threads import Duties
 
             duties = Duties(self._tally, self._programs, self._architecture, self._number_sleep)
-            duties.running, duties.sleeping, duties.native = self._bpf is None, settings.idle, settings.native
+            duties.running, duties.sleeping, duties.native = (
+                self._bpf is None,
+                settings.idle,
+                settings.native,
+            )
             self._ptrace = PtraceSampler(scope, settings, duties)
         if self._bpf:
             return "sampled with BPF, which stops nothing"
@@ -98,6 +110,10 @@ class Session:
     @property
     def seconds(self) -> float:
         return (self._ended or time.monotonic()) - self._began
+
+    @property
+    def _samplers(self) -> "list[BpfSampler | PtraceSampler]":
+        return [each for each in (self._bpf, self._ptrace) if each is not None]
 
     @property
     def sampler(self) -> str:
@@ -119,7 +135,9 @@ class Session:
     def advance(self, seconds: float) -> None:
         """Sample for at most so long."""
         if self._bpf:
-            self._bpf.advance(min(seconds, self._ptrace.seconds_to_next) if self._ptrace else seconds)
+            self._bpf.advance(
+                min(seconds, self._ptrace.seconds_to_next) if self._ptrace else seconds
+            )
         if self._ptrace:
             self._ptrace.advance(0 if self._bpf else seconds)
         if self._settings.threads and time.monotonic() > self._next_names:
@@ -132,18 +150,21 @@ class Session:
         if runtime := self._programs.runtime_of(pid):
             process = LiveProcess(pid)
             memory, architecture = process.open_memory(), self._architecture
-            names = {pthreads.thread_id(memory, architecture, i): n for i, n in runtime.thread_names().items()}
+            names = {
+                pthreads.thread_id(memory, architecture, i): n
+                for i, n in runtime.thread_names().items()
+            }
             for tid in process.thread_ids():
                 if (status := process.thread_status(tid)) and status.ids[-1] in names:
                     self._thread_names[tid] = names[status.ids[-1]]
 
     def stop(self) -> None:
         self._ended = time.monotonic()
-        for sampler in filter(None, (self._bpf, self._ptrace)):
+        for sampler in self._samplers:
             sampler.stop()
 
     def close(self) -> None:
-        for sampler in filter(None, (self._bpf, self._ptrace)):
+        for sampler in self._samplers:
             sampler.close()
         if self.command:
             self.command.cancel()
@@ -154,7 +175,7 @@ class Session:
         return self._namer.named
 
     def notes(self) -> list[str]:
-        return [note for sampler in (self._bpf, self._ptrace) if sampler for note in sampler.notes()]
+        return [note for sampler in self._samplers for note in sampler.notes()]
 
     def events(self) -> Iterator[Traced]:
         """Those since the last time."""
@@ -165,7 +186,17 @@ class Session:
             if not stack.program.is_hidden:
                 ns_pid = perf_map.ns_pid if (perf_map := stack.program.run.perf_map) else None
                 since = moment / 1e9 + self.started - self._began
-                yield Traced(self._settings.event, since, pid, ns_pid, tid, stack.thread, cpu, stack.frames, stack.is_cut_short)
+                yield Traced(
+                    self._settings.event,
+                    since,
+                    pid,
+                    ns_pid,
+                    tid,
+                    stack.thread,
+                    cpu,
+                    stack.frames,
+                    stack.is_cut_short,
+                )
 
     def profile(self, title: str) -> Profile:
         """Of all samples so far."""
@@ -182,7 +213,10 @@ class Session:
         total = sum(n for _, n in counted)
         flaws = (
             (sum(n for stack, n in counted if stack.is_cut_short), "are cut short"),
-            (sum(n for stack, n in counted if stack.is_unpaired), "have their Python frames out of place"),
+            (
+                sum(n for stack, n in counted if stack.is_unpaired),
+                "have their Python frames out of place",
+            ),
         )
         return Profile(
             tuple(key._replace(samples=totals[number]) for key, number in numbers.items()),
@@ -191,7 +225,11 @@ class Session:
             self._settings.rate,
             self.started,
             self.seconds,
-            (self.choice, *self.notes(), *(f"{n:,} of {total:,} samples {how}" for n, how in flaws if n)),
+            (
+                self.choice,
+                *self.notes(),
+                *(f"{n:,} of {total:,} samples {how}" for n, how in flaws if n),
+            ),
             self._timeline(places) if self._settings.keeps_moments else None,
         )
 
@@ -207,7 +245,11 @@ class Session:
         for moment, pid, tid, _, number, weight in self._tally.take_moments():
             seconds = max(0.0, moment / 1e9 - self._began - (weight - 1) * period)
             last = self._ticks[self._last_ticks[tid]] if tid in self._last_ticks else None
-            if last and last.stack == places[number] and seconds < last.seconds + (last.samples + 1) * period:
+            if (
+                last
+                and last.stack == places[number]
+                and seconds < last.seconds + (last.samples + 1) * period
+            ):
                 self._ticks[self._last_ticks[tid]] = last._replace(samples=last.samples + weight)
             elif places[number] >= 0:
                 self._last_ticks[tid] = len(self._ticks)

@@ -45,7 +45,11 @@ class Duties:
     """What the samplers of all processes share."""
 
     def __init__(
-        self, tally: _core.Tally, programs: Programs, architecture: Architecture, number_sleep: Callable[[tuple[Frame, ...]], int]
+        self,
+        tally: _core.Tally,
+        programs: Programs,
+        architecture: Architecture,
+        number_sleep: Callable[[tuple[Frame, ...]], int],
     ) -> None:
         self.tally = tally
         self.programs = programs
@@ -54,7 +58,10 @@ class Duties:
         self.running = self.sleeping = self.native = False
         self.obstacles: dict[int, int] = {}
         """Why threads could not be stopped, as an errno by PID."""
-        places = architecture.prstatus[architecture.stack_pointer], architecture.prstatus_call_number
+        places = (
+            architecture.prstatus[architecture.stack_pointer],
+            architecture.prstatus_call_number,
+        )
         self.layout = (*places, architecture.prstatus_call_result)
         self.repeatable = syscalls.repeatable_calls(architecture)
 
@@ -130,7 +137,14 @@ class ThreadSampler:
             self._find_states()
         state = thread.state if interpreter else None
         address, ident = (state.address, state.ident) if state else (0, 0)
-        return self.polled.copier, pid, tid, address, ident, interpreter.packed if interpreter else _NO_PYTHON
+        return (
+            self.polled.copier,
+            pid,
+            tid,
+            address,
+            ident,
+            interpreter.packed if interpreter else _NO_PYTHON,
+        )
 
     def _find_states(self) -> None:
         process, duties = self._process, self._duties
@@ -145,7 +159,9 @@ class ThreadSampler:
         for tid, thread in self.threads.items():
             if thread.state is None and (status := process.thread_status(tid)):
                 thread.state = by_id.get(status.ids[-1])
-        self._next_search = started + max(_SECONDS_BETWEEN_SEARCHES, 100 * (time.monotonic() - started))
+        self._next_search = started + max(
+            _SECONDS_BETWEEN_SEARCHES, 100 * (time.monotonic() - started)
+        )
 
     def _running(self, tid: int, thread: _Thread) -> int | None:
         duties = self._duties
@@ -157,11 +173,15 @@ class ThreadSampler:
             with suppress(StackpeekError):
                 if (status := self._process.thread_status(tid)) and not status.has_exited:
                     duties.obstacles[self._process.pid] = error
-        return self._checked(thread, duties.tally.read_unstopped(self._target(tid, thread), None, {}, 0, []))
+        return self._checked(
+            thread, duties.tally.read_unstopped(self._target(tid, thread), None, {}, 0, [])
+        )
 
     def _stopped(self, tid: int, thread: _Thread, kernel: list[int]) -> tuple[int | None, int]:
         duties = self._duties
-        outcome = duties.tally.read_stopped(self._target(tid, thread), duties.layout, duties.repeatable, _SECONDS_TO_STOP, kernel)
+        outcome = duties.tally.read_stopped(
+            self._target(tid, thread), duties.layout, duties.repeatable, _SECONDS_TO_STOP, kernel
+        )
         return self._checked(thread, outcome), outcome[2]
 
     def _checked(self, thread: _Thread, outcome: "_core.Outcome") -> int | None:
@@ -176,7 +196,9 @@ class ThreadSampler:
         registers = dict(zip(architecture.call_arguments, sleep.arguments, strict=False))
         registers[architecture.stack_pointer] = sleep.stack_pointer
         target = self._target(tid, thread)
-        outcome = duties.tally.read_unstopped(target, sleep.pc, registers, sleep.stack_pointer, kernel)
+        outcome = duties.tally.read_unstopped(
+            target, sleep.pc, registers, sleep.stack_pointer, kernel
+        )
         stack = self._checked(thread, outcome)
         may_stop = duties.running and duties.native and self._process.pid not in duties.obstacles
         if outcome[3] != "lacks-register" or not may_stop or not self._is_safe(tid, sleep):

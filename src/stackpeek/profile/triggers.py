@@ -1,4 +1,4 @@
-"""What makes the BPF program take a sample: the clock, a system call, a tracepoint or a function."""
+"""What makes BPF take a sample: the clock, a system call, a tracepoint or a function."""
 
 import os
 import posixpath
@@ -27,7 +27,12 @@ _KINDS = "cpu, a system call (execve), a tracepoint (sched:sched_switch) or LIBR
 
 
 def attach(
-    event: str, rate: int, pids: Iterable[int] | None, load: Load, architecture: Architecture, context: Context
+    event: str,
+    rate: int,
+    pids: Iterable[int] | None,
+    load: Load,
+    architecture: Architecture,
+    context: Context,
 ) -> list[Descriptor]:
     """Without `pids`, a function is probed in every process."""
     if event == "cpu":

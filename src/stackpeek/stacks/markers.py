@@ -17,7 +17,9 @@ def evaluator_of(runtime: Runtime | None) -> str:
     return "PyEval_EvalFrameEx" if is_python_2 else "_PyEval_EvalFrameDefault"
 
 
-def prepare(walk: Walk, names: Names, entries: list[Entry], runtime: Runtime | None) -> tuple[Walk, list[Entry], bool]:
+def prepare(
+    walk: Walk, names: Names, entries: list[Entry], runtime: Runtime | None
+) -> tuple[Walk, list[Entry], bool]:
     """The walk and the entries to merge, and whether the thread runs a greenlet."""
     if runtime is None or not entries:
         return walk, entries, False

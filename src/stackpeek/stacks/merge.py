@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from stackpeek.cpython.frames import Entry
 from stackpeek.cpython.runtime import Runtime
-from stackpeek.stacks.markers import evaluator_of
 from stackpeek.model import Frame, InlinedCall, Miss, Symbol
+from stackpeek.stacks.markers import evaluator_of
 from stackpeek.stacks.plumbing import is_plumbing, mark_nameless
 from stackpeek.stacks.unwind import NativeFrame, Walk
 
@@ -22,7 +22,10 @@ class Merged(NamedTuple):
 
 
 def merge(
-    walk: Walk, calls_of: Callable[[NativeFrame], list[Frame]], entries: list[Entry], runtime: Runtime | None
+    walk: Walk,
+    calls_of: Callable[[NativeFrame], list[Frame]],
+    entries: list[Entry],
+    runtime: Runtime | None,
 ) -> Merged:
     """`entries` are innermost first. `calls_of` gives what `native_frames` does."""
     interpreter, evaluator = runtime.file.path if runtime else None, evaluator_of(runtime)

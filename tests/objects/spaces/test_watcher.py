@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 import time
-import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -110,18 +109,6 @@ def test_generated_code_of_a_container_that_is_gone(symbolizer, shell, root):
     os.kill(pid := shell.writer, 9)
     assert shell.read_line() == "done"
     assert names(symbolizer.process(pid), [address]) == ["real_generated code"]
-
-
-@pytest.fixture
-def cgroup():
-    needs.root()
-    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
-    first = (m[1] for m in mounts if m[2] == "cgroup" and "perf_event" in m[3])
-    top = next(first, None) or next(m[1] for m in mounts if m[2] == "cgroup2")
-    (path := Path(top, f"stackpeek-test-{uuid.uuid4()}")).mkdir()
-    yield path
-    wait_until(lambda: not (path / "cgroup.procs").read_text())
-    path.rmdir()
 
 
 def test_cgroup(cgroup, symbolizer, shell, brief):

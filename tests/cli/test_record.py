@@ -1,0 +1,103 @@
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.rigs.recording import parse, samples_in
+from tests.rigs.terminal import Terminal
+from tests.rigs.tool import tool
+
+SPIN = "def spin():\n    while True: sum(range(99))\nprint('ready', flush=True); spin()"
+
+
+@pytest.fixture
+def busy(start):
+    return start(sys.executable, "-c", SPIN)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, "exit"])
+def test_file_is_whole_however_it_ends(busy, folder, ending):
+    ours, theirs = pty.openpty()
+    command = tool.command("record", busy.pid, "-o", folder / "x.folded")
+    with open(ours, "rb", buffering=0) as screen, subprocess.Popen(command, stderr=theirs) as run:
+        os.close(theirs)
+        shown = b""
+        while b"\r1 s, " not in shown:  # the progress line
+            shown += screen.read(4096)
+        busy.close() if ending == "exit" else run.send_signal(ending)
+        assert run.wait() == 0
+    assert samples_in(parse((folder / "x.folded").read_text()), "spin") > 5
+
+
+def test_default_is_a_new_page(busy, folder):
+    (summary,) = tool.lines("record", busy.pid, "-d", "0.3", cwd=folder)
+    assert (folder / summary["output"]).read_text().lower().startswith("<!doctype html>")
+    assert (summary["samples"] > 0, summary["sampler"] in summary["notes"][0].lower()) == (
+        True,
+        True,
+    )
+
+
+def test_chrome_trace_has_the_order_of_events(folder):
+    script = """if True:
+        import time
+        def zeta(): time.sleep(0.3)
+        def alpha(): time.sleep(0.3)
+        zeta(); alpha()
+    """
+    flags = ("--idle", "--no-native", "-f", "chrometrace", "-o", "-")
+    text = tool.run("record", *flags, "--", sys.executable, "-c", script).stdout
+    assert 0 < text.index('"zeta') < text.index('"alpha')
+
+
+@pytest.mark.parametrize(("script", "status"), [("exit 7", 7), ("kill -9 $$", 137), ("true", 0)])
+@pytest.mark.parametrize("sampler", ["auto", "ptrace"])
+def test_status_is_the_commands(sampler, script, status):
+    tool.run(
+        "record", "-o", "/dev/null", "--sampler", sampler, "--", "sh", "-c", script, status=status
+    )
+
+
+def test_command_outlives_the_duration_unharmed(folder):
+    script = "while [ ! -e x.svg ]; do sleep 0.05; done; echo still here"
+    result = tool.run("record", "-d", "0.2", "-o", "x.svg", "--", "sh", "-c", script, cwd=folder)
+    assert result.stdout == "still here\n"
+
+
+def test_unwritable_path_is_refused_before_anything_runs(folder):
+    assert "none" in tool.error(
+        "record", "-o", folder / "none/x.html", "--", "touch", folder / "ran"
+    )
+    assert list(folder.iterdir()) == []
+
+
+def test_failure_leaves_the_old_file(folder):
+    (folder / "x.html").write_text("old")
+    assert "no such program" in tool.error(
+        "record", "-o", folder / "x.html", "--", "no-such-program"
+    )
+    assert "no process" in tool.error("record", "-o", folder / "x.html", 2**22 + 1)
+    assert [path.read_text() for path in folder.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    "arguments", [(), ("--",), ("1", "--", "true"), ("1", "-r", "0"), ("1", "-d", "x")]
+)
+def test_wrong_usage(arguments):
+    assert "stackpeek record --help" in tool.error("record", *arguments, status=2)
+
+
+def test_top_as_a_table_and_as_json(busy):
+    assert "spin" in tool.run("top", busy.pid, "-d", "0.5").stdout
+    assert "spin" in str(tool.lines("top", busy.pid, "-d", "0.5"))
+
+
+def test_top_in_a_terminal(busy, folder):
+    with Terminal(folder) as terminal:
+        terminal.run(*tool.command("top", busy.pid))
+        terminal.wait_for(lambda screen: "python  spin" in screen and "q quit" in screen)
+        terminal.press("q")
+        assert "spin" in terminal.wait_for(lambda screen: "q quit" not in screen)

@@ -1,0 +1,243 @@
+"""Both samplers, on workloads whose shares are known."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.rigs import needs, pythons, roots
+from tests.rigs.recording import is_share, parse, record, samples_in, with_each_sampler
+from tests.rigs.targets import OWN_PIDS, PROGRAMS, in_namespaces, wait_until
+from tests.rigs.tool import AS_USER, Tool, as_user, tool
+from tests.rigs.toolchain import build, build_text
+
+HEAVY = "<module>", "three_parts", "ffi_call", "run_heavy", "real_heavy"
+LIGHT = "<module>", "one_part", "list_sort", "<lambda>", "ffi_call", "run_light", "real_light"
+
+
+def assert_split(stacks, light=LIGHT):
+    total, heavy, light = stacks.total(), samples_in(stacks, *HEAVY), samples_in(stacks, *light)
+    assert total > 100
+    assert heavy + light >= 0.98 * total
+    assert is_share(heavy, heavy + light, 0.75)
+
+
+@with_each_sampler
+def test_container_with_a_decoy_on_the_host(start, folder, root, library, sampler):
+    needs.root()
+    path = build(folder / "libwork.so", "work.c", "-O1", "-shared", "-fPIC", "-DPREFIX=fake")
+    (root / folder.relative_to("/")).mkdir(parents=True)
+    shutil.copy(library, root / path.relative_to("/"))
+    shutil.copy(PROGRAMS / "split.py", root / "app")
+    script = f"{roots.enter(root)} exec {roots.PYTHON} /app/split.py {path}"
+    target = start(*in_namespaces(script, "--pid", "--kill-child"))
+    assert_split(record(sampler, target.pid, "-d", "2", "-r", "997"))
+
+
+@with_each_sampler
+@pytest.mark.parametrize("name", pythons.ALL)
+def test_every_python(start, library, name, sampler):
+    target = start(pythons.find(name), PROGRAMS / "split.py", library)
+    stacks = record(sampler, target.pid, "-d", "0.5", "-r", "997")
+    assert_split(stacks, [name.replace("list_sort", "list") for name in LIGHT])
+
+
+def test_user_gets_the_other_sampler_and_is_told_why(start, library):
+    user = as_user()
+    script = shutil.copy(PROGRAMS / "split.py", library.parent)
+    target = start(*AS_USER, pythons.find("debian"), script, library)
+    result = user.run("record", target.pid, "-d", "1", "-r", "499", "-f", "folded", "-o", "-")
+    assert "sampled with ptrace" in result.stderr.splitlines()[0]
+    assert "since BPF needs CAP_BPF" in result.stderr.splitlines()[0]
+    assert_split(parse(result.stdout))
+    assert "with sudo" in user.error("record", target.pid, "--sampler", "bpf", "-o", "/dev/null")
+
+
+def test_bpf_stops_nothing_and_has_kernel_frames(start):
+    script = "import os; print('ready', flush=True)\nwhile True: os.urandom(1 << 16)"
+    target = start(sys.executable, "-c", script)
+    before = target.status("voluntary_ctxt_switches")
+    stacks = record("bpf", target.pid, "-d", "0.5")
+    assert target.status("voluntary_ctxt_switches") == before
+    assert (
+        samples_in(stacks, "<module>", "getrandom", "get_random_bytes_user_[k]")
+        > stacks.total() / 2
+    )
+
+
+@with_each_sampler
+def test_code_objects_that_share_one_address_keep_their_names(sampler):
+    script = """if True:
+        import gc, time
+        for n in range(100):
+            text = f"def job_{n}(end):\\n    while time.thread_time() < end: sum(range(500))"
+            exec(compile(text, "made", "exec"), scope := {"time": time})
+            scope[f"job_{n}"](time.thread_time() + 0.02)
+            scope.clear()
+    """
+    stacks = record(sampler, "-r", "997", "--no-native", "--", sys.executable, "-c", script)
+    counts = sorted(stacks["<module>", f"job_{n}"] for n in range(100))
+    assert counts[2] >= 10
+    assert counts[-10] < 3 * counts[10]
+
+
+@with_each_sampler
+def test_program_keeps_its_names_before_and_after_an_exec(programs, sampler):
+    first, later = programs
+    stacks = record(sampler, "-r", "997", "--", first, "300", later, "100")
+    for name, other in (("first", "later"), ("later", "first")):
+        assert samples_in(stacks, f"process {name}", "main") > 50
+        assert samples_in(stacks, f"process {name}", f"{name}_heavy")
+        assert not samples_in(stacks, f"process {name}", f"{other}_heavy")
+
+
+def test_processes_that_live_for_milliseconds_in_containers_that_are_gone(root, programs):
+    shutil.copy(programs[0], root / "app")
+    inside = f"{roots.enter(root)} for i in 1 2 3 4 5 6 7 8 9 0; do /app/first 4; done"
+    command = f"for i in 1 2 3 4 5; do unshare --mount --pid --fork sh -ec '{inside}'; done"
+    stacks = record("bpf", "-r", "997", "--", "sh", "-c", command)
+    assert samples_in(stacks, "process first", "main", "first_heavy") > 100
+
+
+def test_pid_that_is_reused(programs):
+    needs.root()
+    step = "echo 499 > /proc/sys/kernel/ns_last_pid; {} 100 & wait"
+    command = "; ".join(step.format(program) for program in programs)
+    inside = Tool("unshare", *OWN_PIDS)
+    stacks = record("bpf", "-r", "997", "--threads", "--", "sh", "-c", command, by=inside)
+    for name, other in (("first", "later"), ("later", "first")):
+        assert samples_in(stacks, f"process 500 {name}", f"{name}_heavy") > 50
+        assert not samples_in(stacks, f"process 500 {name}", f"{other}_heavy")
+
+
+@with_each_sampler
+def test_threads_and_forks_that_begin_later(sampler):
+    script = """if True:
+        import os, threading, time
+        def burn():
+            end = time.thread_time() + 0.3
+            while time.thread_time() < end: sum(range(1000))
+        def in_thread(): burn()
+        def in_child(): burn(); os._exit(0)
+        time.sleep(0.2)
+        thread = threading.Thread(target=in_thread, name="helper"); thread.start(); thread.join()
+        os.waitpid(os.fork() or in_child(), 0)
+    """
+    stacks = record(sampler, "-r", "499", "--threads", "--", sys.executable, "-c", script)
+    assert samples_in(stacks, "_bootstrap", "in_thread", "burn") > 75
+    assert samples_in(stacks, "<module>", "in_child", "burn") > 75
+    assert any("in_thread" in stack and stack[1].endswith(" helper") for stack in stacks)
+
+
+THREE_THREADS = """if True:
+    import ctypes, sys, threading, time
+    def without_gil(): ctypes.CDLL(sys.argv[1]).run_heavy(ctypes.c_long(1 << 60))
+    def asleep(): time.sleep(3600)
+    def with_gil():
+        while True: sum(range(1000))
+    for job in (without_gil, asleep): threading.Thread(target=job).start()
+    print("ready", flush=True)
+    with_gil()
+"""
+
+
+@with_each_sampler
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ((), ["with_gil", "without_gil"]),
+        (("--gil",), ["with_gil"]),
+        (("--idle",), ["with_gil", "without_gil", "asleep"]),
+    ],
+)
+def test_flags_choose_the_threads(start, library, sampler, flags, expected):
+    target = start(sys.executable, "-c", THREE_THREADS, library)
+    stacks = record(sampler, target.pid, "-d", "1", "-r", "199", *flags)
+    found = {name: samples_in(stacks, name) for name in ("with_gil", "without_gil", "asleep")}
+    assert [name for name, count in found.items() if count > 10] == expected
+    if "asleep" in expected:
+        assert 160 < samples_in(stacks, "asleep", "time_sleep", "clock_nanosleep") <= 210
+
+
+@with_each_sampler
+def test_wall_clock_time_of_a_thread_that_mostly_sleeps(start, sampler):
+    script = """if True:
+        import random, time
+        def long_nap(unit): time.sleep(3 * unit)
+        def short_nap(unit): time.sleep(unit)
+        print("ready", flush=True)
+        while True: unit = random.uniform(0.002, 0.004); long_nap(unit); short_nap(unit)
+    """
+    stacks = record(sampler, start(sys.executable, "-c", script).pid, "-d", "1", "-r", "499", "-i")
+    long, short = samples_in(stacks, "long_nap"), samples_in(stacks, "short_nap")
+    assert long + short > 300
+    assert is_share(long, long + short, 0.75)
+
+
+@with_each_sampler
+def test_assembly_without_unwind_information_keeps_its_leaf_and_python_stack(
+    start, folder, sampler
+):
+    text = '__asm__(".globl kernel; .type kernel,@function; kernel: xor %ebp,%ebp; 1: jmp 1b; .size kernel,.-kernel");'  # noqa: E501
+    path = build_text(folder / "blas.so", text, "-shared")
+    script = f"import ctypes\ndef solve(): ctypes.CDLL({str(path)!r}).kernel()\nprint('ready', flush=True); solve()"  # noqa: E501
+    target = start(sys.executable, "-c", script)
+    flags = ("-d", "0.5", "-f", "folded", "-o", "-", "--sampler", sampler)
+    result = tool.run("record", target.pid, *flags)
+    assert parse(result.stdout).most_common(1)[0][0] == ("<module>", "solve", "kernel")
+    assert "samples are cut short" in result.stderr
+
+
+@with_each_sampler
+def test_eight_hundred_threads_within_the_usual_limits(start, library, sampler):
+    needs.root()
+    script = "import threading, time\nthreading.stack_size(1 << 18)\n"
+    script += "for _ in range(800): threading.Thread(target=time.sleep, args=[3600]).start()\n"
+    target = start(sys.executable, "-c", script + (PROGRAMS / "split.py").read_text(), library)
+    bounds = "--bounding-set=-ipc_lock,-sys_resource"
+    limited = Tool("prlimit", "--nofile=256", "--memlock=65536", "setpriv", bounds)
+    stacks = record(sampler, target.pid, "-d", "1.5", "-r", "199", by=limited)
+    assert samples_in(stacks, "three_parts", "real_heavy") > stacks.total() / 2 > 25
+
+
+@pytest.mark.parametrize("mode", ["signals", "epoll"])
+def test_ptrace_goes_unnoticed(start, folder, mode):
+    target = start(build(folder / "a", "sensitive.c", "-O1", "-pthread"), mode)
+    assert record("ptrace", target.pid, "-d", "1", "-r", "997").total() > 50
+    assert target.ask().split()[0] == "0"
+
+
+@with_each_sampler
+def test_children_that_it_has_already_belong_only_on_request(start, programs, sampler):
+    target = start("sh", "-c", f"{programs[0]} & echo ready $!; wait")
+    try:
+        assert not samples_in(record(sampler, target.pid, "-d", "0.3"), "first_heavy")
+        assert samples_in(record(sampler, target.pid, "-d", "0.3", "--children"), "first_heavy")
+    finally:
+        os.kill(int(target.greeting), 9)
+
+
+@with_each_sampler
+def test_cgroup_with_a_process_that_joins_it(cgroup, start, programs, sampler):
+    join = f"echo ready; sleep 1; echo $$ > {cgroup}/cgroup.procs; exec {programs[0]}"
+    start("sh", "-c", f"echo ready; exec {programs[1]}")
+    start("sh", "-c", join)
+    stacks = record(sampler, "--cgroup", cgroup, "-d", "2")
+    wait_until(lambda: Path(cgroup, "cgroup.procs").read_text())
+    assert samples_in(stacks, "main", "first_heavy") > 0.9 * stacks.total() > 10
+
+
+@with_each_sampler
+def test_all_that_a_container_can_see(start, programs, sampler):
+    needs.root()
+    start("sh", "-c", f"echo ready; exec {programs[1]}")
+    inside = Tool("unshare", *OWN_PIDS, "sh", "-c", f'{programs[0]} & "$@"', "sh")
+    flags = ("-d", "1", "-f", "folded", "-o", "-", "--sampler", sampler)
+    result = inside.run("record", "--all", *flags)
+    stacks = parse(result.stdout)
+    assert samples_in(stacks, "main", "first_heavy") > 0.9 * stacks.total() > 10
+    assert ("belonged to processes outside this PID namespace" in result.stderr) == (
+        sampler == "bpf"
+    )

@@ -1,0 +1,136 @@
+"""stackpeek trace"""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.rigs import needs, roots
+from tests.rigs.targets import OWN_PIDS, PROGRAMS, in_namespaces
+from tests.rigs.tool import Tool, as_user, in_order, names, tool
+from tests.rigs.toolchain import build
+
+LAUNCHER = """if True:
+    import os, subprocess, time
+    def spawn(): subprocess.run(["true"])
+    def become(): os.execv("/bin/true", ["true"])
+    time.sleep(0.3)
+    spawn()
+    become()
+"""
+
+
+@pytest.fixture(autouse=True)
+def _root():
+    needs.root()
+
+
+@pytest.mark.parametrize("where", ["host", "container"])
+def test_execve_is_named_from_the_program_that_called_it(where):
+    tracer, inner = tool, ("unshare", *OWN_PIDS)
+    if where == "container":
+        tracer, inner = Tool(*inner), ()
+    events = tracer.lines(
+        "trace", "--on", "execve", command=[*inner, sys.executable, "-c", LAUNCHER]
+    )
+    spawned, became = events[-2:]
+    assert in_order(names(spawned), "<module>", "spawn", "run", "subprocess_fork_exec", "execve")
+    assert in_order(names(became), "<module>", "become", "os_execv", "execve", "do_syscall_64")
+    assert all(names(became, "kernel"))
+    assert not any(name.startswith("bpf_") for name in names(became, "kernel"))
+    assert (became["event"], became["comm"][:6], became["cut_short"]) == ("execve", "python", False)
+    assert (became["ns_pid"] == became["pid"]) == (where == "container")
+    assert became["ns_pid"] in (1, 2)
+    assert became["tid"] == became["pid"] != spawned["pid"]
+
+
+def test_native_program_that_is_replaced_at_once(programs):
+    first, later = programs
+    (event,) = tool.lines("trace", "--on", "execve", command=[first, "20", later, "0"])
+    (main,) = (frame for frame in event["frames"] if frame["name"] == "main")
+    assert main["module"] == str(first)
+
+
+def test_tracepoint_as_text():
+    arguments = "trace", "--on", "sched:sched_process_fork", "--", sys.executable, "-c", LAUNCHER
+    text = tool.run(*arguments).stdout
+    assert ' sched:sched_process_fork in "python' in text.splitlines()[0]
+    assert in_order(text.split(), "spawn", "vfork", "kernel_clone")
+
+
+@pytest.mark.parametrize("library_as", ["/app/libwork.so", "libwork.so", "work"])
+def test_function_of_a_library_as_the_container_sees_it(start, root, library, library_as):
+    shutil.copy(library, root / "app")
+    shutil.copy(PROGRAMS / "split.py", root / "app")
+    script = f"{roots.enter(root)} exec {roots.PYTHON} /app/split.py /app/libwork.so"
+    target = start(*in_namespaces(script, "--pid", "--kill-child"))
+    events = tool.lines("trace", target.pid, "--on", f"{library_as}:real_light", "-n", "5")
+    assert len(events) == 5
+    for event in events:
+        assert in_order(names(event), "one_part", "<lambda>", "run_light", "real_light")
+        assert (event["pid"], event["ns_pid"]) == (target.pid, 1)
+    assert target.launcher.poll() is None
+
+
+def test_cpu_for_a_time(start, library):
+    target = start(sys.executable, PROGRAMS / "split.py", library)
+    events = tool.lines("trace", target.pid, "--on", "cpu", "-d", "0.5")
+    assert 5 < len(events) < 60
+    assert all("<module>" in names(event) for event in events)
+
+
+@pytest.mark.parametrize(
+    ("event", "message"),
+    [
+        ("exec_ve", "is no event"),
+        ("sched:nothing", "no such tracepoint"),
+        ("libc:nothing", "has no function nothing"),
+    ],
+)
+def test_unknown_event_starts_no_command(folder, event, message):
+    assert message in tool.error("trace", "--on", event, "--", "touch", folder / "ran")
+    assert not (folder / "ran").exists()
+
+
+def test_without_rights():
+    assert "CAP_BPF" in as_user().error("trace", "--on", "execve", "--", "true")
+
+
+STACK_MAP = """if True:
+    import json, os, subprocess, sys, time, bcc, stackpeek
+    kind, library, pid = sys.argv[1], sys.argv[2], int(sys.argv[3])
+    bpf = bcc.BPF(text=f'''
+        {kind}(stacks, 64); BPF_STACK_TRACE(kernel_stacks, 64); BPF_ARRAY(ids, int, 2);
+        int on_call(struct pt_regs* context) {{
+            int key = 0, id = stacks.get_stackid(context, BPF_F_USER_STACK) + 1;
+            return ids.update(&key, &id);
+        }}
+        RAW_TRACEPOINT_PROBE(sys_enter) {{
+            if (bpf_get_current_pid_tgid() >> 32 != {os.getpid()}) return 0;
+            int key = 1, id = kernel_stacks.get_stackid(ctx, 0) + 1;
+            return ids.update(&key, &id);
+        }}
+    '''.encode())
+    bpf.attach_uprobe(name=library.encode(), sym=b"real_heavy", fn_name=b"on_call", pid=pid)
+    while not bpf[b"ids"][0].value: time.sleep(0.01)
+    with stackpeek.Symbolizer() as symbolizer:
+        user, kernel = (bpf[b"ids"][key].value - 1 for key in (0, 1))
+        found = symbolizer.bpf_stack(bpf[b"stacks"].map_fd, user, pid)
+        found += symbolizer.bpf_stack(bpf[b"kernel_stacks"].map_fd, kernel, None)
+        try: symbolizer.bpf_stack(bpf[b"ids"].map_fd, 0, pid)
+        except stackpeek.BadFileError: print(json.dumps([each.name for each in found]))
+"""
+
+
+@pytest.mark.parametrize("kind", ["BPF_STACK_TRACE", "BPF_STACK_TRACE_BUILDID"])
+def test_stack_map_of_a_containers_program(with_bcc, start, folder, kind):
+    flags = ("work.c", "-O0", "-DPROGRAM")
+    build(folder / "app/work", *flags, "-DPREFIX=fake")
+    build(folder / "real/work", *flags, "-DPREFIX=real")
+    script = "mount --bind real app; echo ready; exec app/work"
+    target = start(*in_namespaces(script))
+    arguments = [kind, folder / "real/work", str(target.pid)]
+    answer = subprocess.check_output([sys.executable, "-c", STACK_MAP, *arguments], env=with_bcc)
+    assert in_order(json.loads(answer), "real_heavy", "main", "do_syscall_64")

@@ -1,0 +1,23 @@
+"""Spends three quarters of its time in one caller and function: split.py LIBRARY, from work.c."""
+
+import ctypes
+import os
+import random
+import sys
+
+library = ctypes.CDLL(sys.argv[1])
+
+
+def three_parts(rounds):
+    library.run_heavy(3 * rounds)
+
+
+def one_part(rounds):
+    sorted([rounds], key=lambda n: library.run_light(n))
+
+
+os.write(1, b"ready\n")
+while True:
+    rounds = random.randrange(600000, 1200000)  # so that it keeps no beat with the sampler
+    three_parts(rounds)
+    one_part(rounds)
