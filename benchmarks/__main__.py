@@ -4,9 +4,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import dump, symbolize
+from benchmarks import dump, overhead, symbolize
 
-BENCHMARKS = {"symbolize": symbolize.run, "dump": dump.run}
+BENCHMARKS = {"symbolize": symbolize.run, "dump": dump.run, "overhead": overhead.run}
 
 if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
     sys.exit(f"There is no benchmark {unknown.pop()}. Choose from: {', '.join(BENCHMARKS)}")

@@ -1,7 +1,11 @@
-"""What a profiler costs its target, and itself. The runs take turns."""
+"""What a profiler costs its target, and itself.
+
+A machine's speed drifts by more than the effect. So each short run with a profiler is compared with
+the runs just before and after it, and the target also adds up its own interruptions.
+"""
 
 import os
-import resource
+import signal
 import statistics
 import subprocess
 import sys
@@ -12,25 +16,15 @@ from benchmarks.timing import TOOLS
 from tests.rigs.targets import Target
 
 WORKLOAD = Path(__file__).with_name("workload.py")
-ROUNDS = int(os.environ.get("ROUNDS", "5"))
-SECONDS = 10
+ROUNDS = 20
+LONG_RUN = 30
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 def _profilers(pid, folder):
     ours = [TOOLS / "stackpeek", "record", pid, "-o", folder / "ours.folded", "--sampler"]
-    theirs = [
-        TOOLS / "py-spy",
-        "record",
-        "--native",
-        "-p",
-        pid,
-        "-o",
-        folder / "theirs",
-        "-f",
-        "raw",
-    ]
+    theirs = [TOOLS / "py-spy", "record", "--native", "-p", pid, "-o", folder / "x", "-f", "raw"]
     return {
-        "nothing": None,
         "stackpeek, BPF, 99 Hz": [*ours, "bpf", "-r", "99"],
         "stackpeek, BPF, 999 Hz": [*ours, "bpf", "-r", "999"],
         "stackpeek, ptrace, 100 Hz": [*ours, "ptrace", "-r", "100"],
@@ -38,38 +32,41 @@ def _profilers(pid, folder):
     }
 
 
-def _own_cpu():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+def _probe(target):
+    """The time of a step, and the share of the time in which the target did not run."""
+    return float(target.ask("pace 0.4")), float(target.ask("gaps 0.3"))
+
+
+def _slowdowns(target, profilers):
+    found = {name: [] for name in profilers}
+    before = _probe(target)
+    for _ in range(ROUNDS):
+        for name, command in profilers.items():
+            with subprocess.Popen(command, **QUIET) as profiler:
+                time.sleep(0.7)  # until it samples
+                pace, gaps = _probe(target)
+                profiler.send_signal(signal.SIGINT)
+            after = _probe(target)
+            usual_pace, usual_gaps = map(statistics.mean, zip(before, after, strict=True))
+            found[name].append((pace / usual_pace - 1, (1 - usual_gaps) / (1 - gaps) - 1))
+            before = after
+    return found
+
+
+def _cpu_seconds(command):
+    with subprocess.Popen([*command, "-d", str(LONG_RUN)], **QUIET) as profiler:
+        _, status, usage = os.wait4(profiler.pid, 0)
+    assert status == 0
     return usage.ru_utime + usage.ru_stime
-
-
-def _measure(target, command):
-    """The share of the target's time that is taken from it, its pace, and the profiler's CPU time."""
-    before, profiler = _own_cpu(), None
-    if command:
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        profiler = subprocess.Popen([*command, "-d", str(SECONDS)], **quiet)
-    time.sleep(1)  # until it samples
-    pace = float(target.ask(str(SECONDS - 2)))
-    assert profiler is None or profiler.wait() == 0
-    return pace, _own_cpu() - before
 
 
 def run(folder):
     with Target([sys.executable, WORKLOAD]) as target:
         profilers = _profilers(str(target.pid), folder)
-        results = {name: [] for name in profilers}
-        for _ in range(ROUNDS):
-            for name, command in profilers.items():
-                results[name].append(_measure(target, command))
-    print(f"\nProfiling for {SECONDS} s: the target's slowdown (least, median, most), own CPU time")
-    alone = statistics.median(pace for pace, _ in results["nothing"])
-    for name, measured in results.items():
-        slower = sorted(pace / alone - 1 for pace, _ in measured)
-        spread = "".join(
-            f"{each:8.1%}" for each in (slower[0], statistics.median(slower), slower[-1])
-        )
-        print(
-            f"  {name:<30}{spread}{statistics.median(cpu for _, cpu in measured):8.2f} s",
-            flush=True,
-        )
+        slowdowns = _slowdowns(target, profilers)
+        print(f"\n{'Profiling':<30}interruptions   pace (quartiles)    own CPU in {LONG_RUN} s")
+        for name, command in profilers.items():
+            paces, gaps = zip(*slowdowns[name], strict=True)
+            low, pace, high = statistics.quantiles(paces)
+            row = f"{statistics.median(gaps):12.2%}{pace:9.1%} ({low:5.1%} to {high:5.1%})"
+            print(f"  {name:<28}{row}{_cpu_seconds(command):9.2f} s", flush=True)

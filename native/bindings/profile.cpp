@@ -1,4 +1,5 @@
 #include "bindings/unwinder.hpp"
+#include "btf.hpp"
 #include "process/ring.hpp"
 #include "process/stop.hpp"
 #include "profile/tally.hpp"
@@ -129,9 +130,9 @@ nb::tuple read_stopped(HeldTally& self, const nb::tuple& which, std::array<size_
         is_own = thread.read(words.at(self.registers.stack_pointer));
     };
     const auto stop = [&] {
-        return process::while_stopped({static_cast<int>(thread.sample.tid)},
-                                      {layout[0], layout[1], layout[2]}, calls_to_restart,
-                                      std::chrono::duration<double>(patience), visit);
+        return process::while_stopped_here({static_cast<int>(thread.sample.tid)},
+                                           {layout[0], layout[1], layout[2]}, calls_to_restart,
+                                           std::chrono::duration<double>(patience), visit);
     };
     const int error = without_gil(stop).front();
     return outcome(self, thread, is_own, error);
@@ -166,6 +167,11 @@ nb::list take_moments(HeldTally& self) {
 } // namespace
 
 void bind_profile(nb::module_& module) {
+    module.def("index_btf", [](nb::handle types) {
+        Buffers buffers;
+        const std::vector<uint32_t> starts = index_btf(buffers.hold(types));
+        return nb::bytes(starts.data(), 4 * starts.size());
+    });
     nb::class_<HeldTally>(module, "Tally")
         .def(nb::init<std::vector<size_t>, size_t, size_t, bool, bool, bool>())
         .def("set_program", set_program, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())

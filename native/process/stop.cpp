@@ -131,30 +131,36 @@ class SignalsHeldBack {
 
 } // namespace
 
+std::vector<int> while_stopped_here(const std::vector<int>& tids, RegisterLayout layout,
+                                    const std::vector<uint64_t>& calls_to_restart,
+                                    std::chrono::duration<double> patience, const Visit& visit) {
+    std::vector<int> errors(tids.size());
+    std::vector<std::vector<uint64_t>> registers(tids.size());
+    const auto deadline = Clock::now() + std::chrono::duration_cast<Clock::duration>(patience);
+    std::deque<Tracee> tracees(tids.begin(), tids.end());
+    for (size_t i = 0; i < tids.size(); ++i) {
+        errors[i] = tracees[i].await_stop(deadline);
+        if (errors[i] == 0) {
+            registers[i] = tracees[i].registers();
+            errors[i] = registers[i].empty() ? ESRCH : 0;
+        }
+        if (errors[i] == 0) {
+            tracees[i].hide_interruption(registers[i], layout, calls_to_restart);
+        }
+    }
+    for (size_t i = 0; i < tids.size(); ++i) {
+        if (errors[i] == 0) {
+            visit(i, registers[i]);
+        }
+    }
+    return errors;
+}
+
 std::vector<int> while_stopped(const std::vector<int>& tids, RegisterLayout layout,
                                const std::vector<uint64_t>& calls_to_restart,
                                std::chrono::duration<double> patience, const Visit& visit) {
     const auto trace = [&] {
-        std::vector<int> errors(tids.size());
-        std::vector<std::vector<uint64_t>> registers(tids.size());
-        const auto deadline = Clock::now() + std::chrono::duration_cast<Clock::duration>(patience);
-        std::deque<Tracee> tracees(tids.begin(), tids.end());
-        for (size_t i = 0; i < tids.size(); ++i) {
-            errors[i] = tracees[i].await_stop(deadline);
-            if (errors[i] == 0) {
-                registers[i] = tracees[i].registers();
-                errors[i] = registers[i].empty() ? ESRCH : 0;
-            }
-            if (errors[i] == 0) {
-                tracees[i].hide_interruption(registers[i], layout, calls_to_restart);
-            }
-        }
-        for (size_t i = 0; i < tids.size(); ++i) {
-            if (errors[i] == 0) {
-                visit(i, registers[i]);
-            }
-        }
-        return errors;
+        return while_stopped_here(tids, layout, calls_to_restart, patience, visit);
     };
     const SignalsHeldBack held_back;
     // A thread that has not stopped cannot be detached. Only its tracer's exit lets go of it.

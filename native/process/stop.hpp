@@ -24,4 +24,9 @@ std::vector<int> while_stopped(const std::vector<int>& tids, RegisterLayout layo
                                const std::vector<uint64_t>& calls_to_restart,
                                std::chrono::duration<double> patience, const Visit& visit);
 
+// The same without a thread of its own. After ETIMEDOUT, only the calling thread's exit lets go.
+std::vector<int> while_stopped_here(const std::vector<int>& tids, RegisterLayout layout,
+                                    const std::vector<uint64_t>& calls_to_restart,
+                                    std::chrono::duration<double> patience, const Visit& visit);
+
 } // namespace stackpeek::process

@@ -1,5 +1,6 @@
 #include "profile/sample.hpp"
 
+#include <unordered_map>
 #include <unordered_set>
 
 namespace stackpeek::profile {
@@ -63,7 +64,13 @@ Sample parse_sample(Bytes record, const RegisterPlaces& places) {
 
 bool read_python(const process::Memory& memory, const PythonOffsets& offsets, uint64_t state,
                  uint64_t ident, Sample& sample) {
-    process::BlockCache blocks(memory);
+    // From 3.12, part of the chain lies in the stack, which has been copied already.
+    const process::Memory with_stack = [&](uint64_t address, uint64_t size) {
+        const uint64_t offset = address - sample.stack_address;
+        const bool is_copied = offset < sample.stack.size() && size <= sample.stack.size() - offset;
+        return is_copied ? std::string(sample.stack.substr(offset, size)) : memory(address, size);
+    };
+    process::BlockCache blocks(with_stack);
     const auto at = [&](uint64_t address) { return word(blocks.read(address, 8)); };
     if (at(state + offsets.ident) != ident) {
         return false;
@@ -75,15 +82,20 @@ bool read_python(const process::Memory& memory, const PythonOffsets& offsets, ui
     uint64_t address = at(state + offsets.first_hop);
     address = offsets.second_hop == kNoOffset ? address : at(address + offsets.second_hop);
     std::unordered_set<uint64_t> seen;
+    std::unordered_map<uint64_t, uint64_t> identities;
     while (address != 0 && seen.size() < kMostFrames && seen.insert(address).second) {
         const std::string frame = blocks.read(address, kFrameSize);
         const uint64_t code = word(frame, offsets.code) & ~uint64_t{7};
-        const std::string texts = memory(code + offsets.code_texts, 24);
-        const uint64_t hash = word(memory(word(texts, 8) + offsets.text_hash, 8));
+        const auto [identity, is_new] = identities.try_emplace(code);
+        if (is_new) {
+            const std::string texts = memory(code + offsets.code_texts, 24);
+            const uint64_t hash = word(memory(word(texts, 8) + offsets.text_hash, 8));
+            identity->second =
+                hash + (3 * word(texts)) + (5 * word(texts, 8)) + (7 * word(texts, 16));
+        }
         sample.python.push_back(
             {address, code, word(frame, offsets.instruction) & offsets.instruction_mask,
-             word(frame, offsets.flags) & offsets.flags_mask,
-             hash + (3 * word(texts)) + (5 * word(texts, 8)) + (7 * word(texts, 16))});
+             word(frame, offsets.flags) & offsets.flags_mask, identity->second});
         address = word(frame, offsets.previous);
     }
     sample.is_python_whole = address == 0;

@@ -178,6 +178,9 @@ class Copier:
         has not stopped after `patience` seconds gives ETIMEDOUT.
         """
 
+def index_btf(types: Buffer, /) -> bytes:
+    """Where each type starts in that section of BTF, by its number, as 32-bit words."""
+
 class Tally:
     """Unwinds samples and counts them by their stack. Only one thread may use it.
 
@@ -226,7 +229,10 @@ class Tally:
         kernel: Sequence[int],
         /,
     ) -> Outcome:
-        """Stop it as `Copier.stop_and_copy` does."""
+        """Stop it as `Copier.stop_and_copy` does, but from the calling thread.
+
+        That must hold back signals meanwhile, and after ETIMEDOUT exit, to let the other go.
+        """
     def count(self, time: int, pid: int, tid: int, stack: int, weight: int, /) -> None: ...
     def counts(self) -> list[int]:
         """By stack."""

@@ -91,10 +91,9 @@ class FrameDecoder:
         for index, (address, record) in enumerate(records):
             marker = markers.get(address, marker)
             calls += self.call(address, record) if known is None else known[index]
-            if self.is_shim(record):
-                marker = address
-            elif layout.owner_shim or (layout.frame_is_entry and not record[layout.frame_is_entry]):
+            if not self.ends_entry(record):
                 continue
+            marker = address if self.is_shim(record) else marker
             entries.append(Entry(marker, calls))
             calls, marker = [], None
         entries.append(Entry(marker, calls))
@@ -113,6 +112,13 @@ class FrameDecoder:
 
     def _owner(self, record: bytes) -> int | None:
         return None if self._layout.frame_owner is None else record[self._layout.frame_owner]
+
+    def ends_entry(self, record: bytes) -> bool:
+        """Whether C called this frame, or the one that it is the shim of."""
+        layout = self._layout
+        if layout.owner_shim is not None:
+            return self.is_shim(record)
+        return layout.frame_is_entry is None or bool(record[layout.frame_is_entry])
 
     def is_shim(self, record: bytes) -> bool:
         first = self._layout.owner_shim

@@ -100,6 +100,12 @@ class LiveProcess:
             except (FileNotFoundError, ProcessLookupError):
                 return None
 
+    def open_thread_file(self, tid: int, name: str) -> Descriptor | None:
+        try:
+            return open_path(f"task/{tid}/{name}", under=self._directory)
+        except OSError:
+            return None
+
     def thread_link(self, tid: int, name: str) -> str | None:
         try:
             return os.readlink(f"task/{tid}/{name}", dir_fd=self._directory.number)

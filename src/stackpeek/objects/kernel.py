@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from stackpeek.errors import BadFileError
@@ -36,6 +37,24 @@ def read_kallsyms(path: str, context: Context) -> Kallsyms:
     if table.skipped:
         context.warn(f"{path} has lines that are not ADDRESS TYPE NAME; they are skipped.")
     return table
+
+
+class KallsymsExcerpts:
+    """For a few addresses of the running kernel. Parsing the whole list takes ten times as long."""
+
+    def __init__(self, context: Context) -> None:
+        try:
+            self._lines = sorted(read_file(f"{context.procfs}/kallsyms").splitlines())
+        except OSError:
+            self._lines = []
+
+    def around(self, addresses: Iterable[int]) -> Kallsyms:
+        """The symbols that start last before each, and the next one, which ends them."""
+        lines, wanted = self._lines, set()
+        for address in addresses:
+            if after := bisect_left(lines, b"%016x" % (address + 1)):
+                wanted.update(lines[bisect_left(lines, lines[after - 1][:16]) : after + 1])
+        return Kallsyms(os.fsdecode(b"\n".join(wanted)), {}, {})
 
 
 class LiveKallsyms:

@@ -17,7 +17,8 @@ from stackpeek.profile.interpreter import Interpreter
 from stackpeek.profile.programs import Programs
 from stackpeek.profile.settings import Scope, Settings
 
-_SECONDS_BETWEEN_DRAINS = 0.025
+_SECONDS_BETWEEN_DRAINS = 0.1
+_SECONDS_IN_A_TRACE = 0.02  # its events may come in bursts
 _SECONDS_WHILE_SEEKING = 0.001
 _SECONDS_BETWEEN_LISTINGS = 0.2
 _SMALLEST_RING, _LARGEST_RING = 1 << 24, 1 << 28
@@ -47,6 +48,7 @@ class BpfSampler:
         self._links: list[Descriptor] = []
         self._listed: set[int] = set()
         self._next_listing = 0.0
+        self._pause = _SECONDS_BETWEEN_DRAINS if settings.event == "cpu" else _SECONDS_IN_A_TRACE
         self._launching: set[int] = set(scope.pids) if scope.command else set()
         try:
             self._start(settings, architecture, context)
@@ -103,7 +105,7 @@ class BpfSampler:
     def advance(self, seconds: float) -> None:
         """Wait for at most so long, and count what has come."""
         programs = self._programs
-        pause = _SECONDS_WHILE_SEEKING if programs.is_seeking else _SECONDS_BETWEEN_DRAINS
+        pause = _SECONDS_WHILE_SEEKING if programs.is_seeking else self._pause
         self._poller.poll(0 if self._events.has_pending else 1000 * max(0, min(seconds, pause)))
         for event in self._events.read():
             if self._concerns_us(event):

@@ -1,16 +1,16 @@
 """From the first sample of each distinct stack to its frames. Each address is named once."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import dropwhile
+from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
-from stackpeek.cpython.frames import Entry
-from stackpeek.errors import StackpeekError
+from stackpeek.cpython.frames import PythonStack
 from stackpeek.linux.kernel_stack import kernel_frame
 from stackpeek.model import Frame, Miss, Symbol
 from stackpeek.objects.context import Context
+from stackpeek.objects.kernel import KallsymsExcerpts
 from stackpeek.objects.object_file import ObjectFile
 from stackpeek.profile.programs import Program, Programs
 from stackpeek.profile.settings import Settings
@@ -18,7 +18,6 @@ from stackpeek.stacks import markers
 from stackpeek.stacks.merge import merge, native_frames
 from stackpeek.stacks.unwind import NativeFrame, Walk
 from stackpeek.symbolize.file import symbolize_in_file
-from stackpeek.symbolize.namer import Namer
 from stackpeek.symbolize.process import place
 
 if TYPE_CHECKING:
@@ -27,7 +26,8 @@ if TYPE_CHECKING:
 _LOWEST_KERNEL_ADDRESS = 1 << 63
 _OUR_OWN = ("bpf_prog_", "bpf_trace_run", "__bpf_trace_", "bpf_get_stack", "__traceiter_")
 _NO_PYTHON = Frame("native", "<no Python frames>")
-_NO_FRAMES = Frame("native", "<no frames>")
+_NO_FRAMES = Frame("native", "<start or end of a thread>")
+_CALL = itemgetter(0, 3)  # a frame's pc, and whether that is a return address
 
 
 class Named(NamedTuple):
@@ -35,6 +35,12 @@ class Named(NamedTuple):
     program: Program
     tid: int
     thread: str
+    is_cut_short: bool
+    is_unpaired: bool
+
+
+class _Part(NamedTuple):
+    frames: tuple[Frame, ...]
     is_cut_short: bool
     is_unpaired: bool
 
@@ -53,20 +59,18 @@ class StackNamer:
         """Kernel frames that came by name. A sample has their place here for an address."""
         self._in_files: dict[ObjectFile, dict[int, Symbol | Miss]] = {}
         self._names: dict[Program, dict[int, Symbol | Miss]] = {}
-        self._frames: dict[Program, dict[int, list[Frame]]] = {}
+        self._frames: dict[tuple[Program, int], list[Frame]] = {}
+        self._outer_parts: dict[tuple[object, ...], _Part] = {}
         self._kernel_frames: dict[int, Frame] = {}
 
     def name(self, stacks: Sequence["SampledStack"]) -> None:
-        walks = [Walk(list(map(NativeFrame._make, s[3][0])), *s[3][1:]) for s in stacks]
-        wanted: dict[Program, set[int]] = {}
-        for stack, walk in zip(stacks, walks, strict=True):
-            addresses = wanted.setdefault(self.programs.all[stack[0]], set())
-            addresses.update(pc - is_return for pc, _, _, is_return, _, _ in walk.frames)
-        self._name_addresses(wanted)
-        self._name_kernel(
-            {a - bool(i) for s in stacks for i, a in enumerate(s[7]) if a >= _LOWEST_KERNEL_ADDRESS}
-        )
-        self.named += map(self._stack, stacks, walks)
+        wanted: dict[Program, set[tuple[int, bool]]] = {}
+        for stack in stacks:
+            wanted.setdefault(self.programs.all[stack[0]], set()).update(map(_CALL, stack[3][0]))
+        self._name_addresses({p: {pc - back for pc, back in calls} for p, calls in wanted.items()})
+        kernel = {at - bool(index) for stack in stacks for index, at in enumerate(stack[7])}
+        self._name_kernel({address for address in kernel if address >= _LOWEST_KERNEL_ADDRESS})
+        self.named += map(self._stack, stacks)
 
     def _name_addresses(self, wanted: dict[Program, set[int]]) -> None:
         placed = {}
@@ -87,57 +91,107 @@ class StackNamer:
                 self._names[program] |= {a: self._in_files[file][a - bias] for a in batch}
 
     @cached_property
-    def _kernel(self) -> Namer | None:
-        from stackpeek.symbolize.kernel import KernelNamer
-
-        with suppress(StackpeekError):
-            return KernelNamer(None, "", self._context)
-        return None
+    def _kallsyms(self) -> KallsymsExcerpts:
+        return KallsymsExcerpts(self._context)
 
     def _name_kernel(self, addresses: set[int]) -> None:
-        new = list(addresses - self._kernel_frames.keys())
-        for found in self._kernel.symbolize(new) if new and self._kernel else ():
-            if isinstance(found, Symbol):
-                self._kernel_frames[found.address] = kernel_frame(found.name, found.module)
+        if new := addresses - self._kernel_frames.keys():
+            table = self._kallsyms.around(new)
+            for address in new:
+                found = table.find(address)
+                unknown = Frame("kernel", None, module="kernel")
+                self._kernel_frames[address] = (
+                    kernel_frame(found.name, found.module) if found else unknown
+                )
 
     def _kernel_stack(self, addresses: list[int]) -> Iterable[Frame]:
-        if addresses and addresses[0] < len(self.sleeps):
+        if addresses and addresses[0] < _LOWEST_KERNEL_ADDRESS:
             return self.sleeps[addresses[0]]
-        unknown = Frame("kernel", None, module="kernel")
-        frames = [self._kernel_frames.get(a - bool(i), unknown) for i, a in enumerate(addresses)]
+        frames = [self._kernel_frames[a - bool(i)] for i, a in enumerate(addresses)]
         return list(dropwhile(lambda frame: (frame.name or "").startswith(_OUR_OWN), frames))[::-1]
 
-    def _stack(self, stack: "SampledStack", walk: Walk) -> Named:
-        number, tid, thread, _, python, is_whole, cframes, kernel = stack
+    def _stack(self, stack: "SampledStack") -> Named:
+        number, tid, thread, _, _, _, _, kernel = stack
         program, settings = self.programs.all[number], self._settings
-        names, interpreter = self._names[program], program.interpreter
-        runtime = interpreter.runtime if interpreter else None
-        module = runtime.file.path if runtime else None
-        entries: list[Entry] = []
-        if interpreter and python:
-            places = [self.programs.places[index] for _, index in python]
-            records = [
-                (address, data) for (address, _), (data, _) in zip(python, places, strict=True)
-            ]
-            chains = iter([(records, is_whole), (cframes, True)])
-            entries, is_whole = interpreter.decoder.decode(chains, [calls for _, calls in places])
-        if not settings.native:
-            walk = Walk([], "complete")
-        walk, entries, _ = markers.prepare(walk, names, entries, runtime)
-        cache = self._frames.setdefault(program, {})
+        part = self._by_halves(program, stack) or self._whole(program, stack)
+        frames = part.frames + self._folded(self._kernel_stack(kernel) if settings.native else ())
+        shown = frames or (_NO_FRAMES if settings.native else _NO_PYTHON,)
+        return Named(shown, program, tid, thread, part.is_cut_short, part.is_unpaired)
 
-        def calls_of(native: NativeFrame) -> list[Frame]:
-            if (address := native.instruction) not in cache:
-                cache[address] = self._plain(native_frames(native, names[address], module), module)
-            return cache[address]
+    def _decode(self, program: Program, stack: "SampledStack", count: int | None) -> PythonStack:
+        """The innermost `count` Python frames, or all."""
+        _, _, _, _, python, is_whole, cframes, _ = stack
+        if program.interpreter is None or not python:
+            return PythonStack([], is_whole)
+        places = [self.programs.places[index] for _, index in python[:count]]
+        records = [(at, data) for (at, _), (data, _) in zip(python, places, strict=False)]
+        chains = iter([(records, is_whole), (cframes if count is None else cframes[:2], True)])
+        return program.interpreter.decoder.decode(chains, [calls for _, calls in places])
 
-        frames, paired = merge(walk, calls_of, entries, runtime)
-        frames += self._kernel_stack(kernel) if settings.native else ()
-        if settings.fold and self._for_profile:
-            frames = _folded(frames)
-        shown = tuple(frames) or (_NO_FRAMES if settings.native else _NO_PYTHON,)
+    def _whole(self, program: Program, stack: "SampledStack", skipped: int = 0) -> _Part:
+        """Without the `skipped` innermost native frames, and the Python entry among them."""
+        raw, end, address = stack[3] if self._settings.native else ([], "complete", 0)
+        runtime = program.interpreter.runtime if program.interpreter else None
+        entries, is_whole = self._decode(program, stack, None)
+        walk = Walk(list(map(NativeFrame._make, raw)), end, address)
+        walk, entries, _ = markers.prepare(walk, self._names[program], entries, runtime)
+        walk, entries = walk._replace(frames=walk.frames[skipped:]), entries[bool(skipped) :]
+        frames, paired = merge(
+            walk, partial(self._calls_of, program), entries, runtime, bool(skipped)
+        )
         is_cut_short = not is_whole or walk.end != "complete"
-        return Named(shown, program, tid, thread, is_cut_short, settings.native and not paired)
+        return _Part(self._folded(frames), is_cut_short, self._settings.native and not paired)
+
+    def _by_halves(self, program: Program, stack: "SampledStack") -> _Part | None:
+        """Most stacks differ only below their last entry to Python, so the rest is done once."""
+        interpreter, (raw, end, _), python, cframes = (
+            program.interpreter,
+            stack[3],
+            stack[4],
+            stack[6],
+        )
+        if interpreter is None or not self._settings.native or not (python and raw):
+            return None
+        records = (self.programs.places[index][0] for _, index in python)
+        count = next(
+            (i for i, data in enumerate(records, 1) if interpreter.decoder.ends_entry(data)), 0
+        )
+        inner, is_whole = self._decode(program, stack, count)
+        marker = inner[0].marker if len(inner) == 1 else None
+        depth = next((i for i, each in enumerate(raw, 1) if each[1] <= (marker or 0) < each[2]), 0)
+        # In 3.10, only the count of all frames shows that the markers are in step with them.
+        is_in_step = (
+            interpreter.runtime.layout.frame_owner is not None or len(cframes) == len(python) + 1
+        )
+        if not (depth and is_in_step):
+            return None
+        key = program, end, stack[5], *raw[depth:], *python[count:]
+        if key not in self._outer_parts:
+            self._outer_parts[key] = self._whole(program, stack, depth)
+        outer = self._outer_parts[key]
+        walk = Walk(list(map(NativeFrame._make, raw[:depth])), "lacks-memory")
+        frames, paired = merge(walk, partial(self._calls_of, program), inner, interpreter.runtime)
+        whole = outer.frames + self._folded(frames)
+        return (
+            _Part(whole, outer.is_cut_short or not is_whole, outer.is_unpaired) if paired else None
+        )
+
+    def _calls_of(self, program: Program, native: NativeFrame) -> list[Frame]:
+        key = program, native.instruction
+        if key not in self._frames:
+            module = program.interpreter.runtime.file.path if program.interpreter else None
+            found = self._names[program][native.instruction]
+            self._frames[key] = self._plain(native_frames(native, found, module), module)
+        return self._frames[key]
+
+    def _folded(self, frames: Iterable[Frame]) -> tuple[Frame, ...]:
+        if not (self._settings.fold and self._for_profile):
+            return tuple(frames)
+        kept: list[Frame] = []
+        for frame in frames:
+            if not frame.plumbing and not (frame.name is None and kept and kept[-1] == frame):
+                kept.append(frame)
+        return tuple(kept)
 
     def _plain(self, frames: list[Frame], interpreter: str | None) -> list[Frame]:
         if not self._for_profile:
@@ -152,11 +206,3 @@ class StackNamer:
             )
             for frame in frames
         ]
-
-
-def _folded(frames: list[Frame]) -> list[Frame]:
-    kept: list[Frame] = []
-    for frame in frames:
-        if not frame.plumbing and not (frame.name is None and kept and kept[-1] == frame):
-            kept.append(frame)
-    return kept or frames[-1:]

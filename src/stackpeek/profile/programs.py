@@ -23,7 +23,7 @@ from stackpeek.objects.spaces.keeper import Keeper
 from stackpeek.objects.spaces.live import LiveSpace
 from stackpeek.objects.spaces.recorded import Record, Run
 from stackpeek.objects.spaces.space import AddressSpace
-from stackpeek.profile.interpreter import NO_OFFSET, Interpreter
+from stackpeek.profile.interpreter import FRAME_SIZE, NO_OFFSET, Interpreter
 
 _FIRST_RETRY, _LAST_RETRY = 0.001, 2.0
 _SECONDS_BETWEEN_SWEEPS = 0.4
@@ -182,7 +182,9 @@ class Programs:
         for place in self._tally.take_places():
             python = self._pythons.get(self.all[place[0]].run.pid)
             self.places.append(
-                python.interpreter.resolve(place, python.objects) if python else (b"", [])
+                python.interpreter.resolve(place, python.objects)
+                if python
+                else (bytes(FRAME_SIZE), [])
             )
 
     def attend(self) -> None:

@@ -1,9 +1,12 @@
 """The sampler that needs no more rights than a dump. It also adds sleeping threads to BPF's."""
 
+import signal
 import time
 from contextlib import suppress
+from functools import partial
 
 from stackpeek.errors import NoSuchProcessError, StackpeekError
+from stackpeek.linux.deadline import in_threads
 from stackpeek.linux.perf import Event
 from stackpeek.profile import members
 from stackpeek.profile.polling import Births, PolledProcess, everyone
@@ -13,6 +16,7 @@ from stackpeek.profile.threads import Duties, ThreadSampler
 _SECONDS_BETWEEN_MAPS = 0.25
 _SHARE_FOR_LISTING = 0.01
 _MOST_MADE_UP = 4
+_HELD_BACK = (signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 
 
 class PtraceSampler:
@@ -51,8 +55,24 @@ class PtraceSampler:
         return self._began + (self._tick + 1) / self._rate - time.monotonic()
 
     def advance(self, seconds: float) -> None:
-        """Wait for at most so long, and take the samples that are due."""
-        time.sleep(max(0, min(seconds, self.seconds_to_next)))
+        """Take the samples that are due within so long."""
+        if not self._leads:
+            self._take_due()
+            return
+        # Ctrl-Z during a stop would leave the target stopped with us.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, _HELD_BACK)
+        try:
+            next(in_threads([partial(self._trace, time.monotonic() + seconds)], float("inf")))
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    def _trace(self, until: float) -> None:
+        self._duties.must_let_go = False
+        while not self._duties.must_let_go and (left := until - time.monotonic()) > 0:
+            time.sleep(max(0, min(left, self.seconds_to_next)))
+            self._take_due()
+
+    def _take_due(self) -> None:
         due = int((time.monotonic() - self._began) * self._rate)
         if due <= self._tick:
             return

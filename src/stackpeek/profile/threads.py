@@ -1,6 +1,7 @@
 """Sampling one process's threads as a dump does: asleep where they sleep, or with a short stop."""
 
 import errno
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,6 +11,7 @@ from stackpeek.cpython.runtime import ThreadState
 from stackpeek.errors import StackpeekError
 from stackpeek.linux import pthreads, syscalls
 from stackpeek.linux.architecture import Architecture
+from stackpeek.linux.descriptor import Descriptor
 from stackpeek.linux.kernel_stack import KernelStacks
 from stackpeek.linux.syscalls import Sleep
 from stackpeek.model import Frame
@@ -39,6 +41,8 @@ class _Thread:
         """The last stack that lacked a register while it slept, and what a stop made of it."""
         self.signature: bytes | None = None
         self.careful_until = 0.0
+        self.file: Descriptor | None = None
+        """Its `syscall`, kept open while it is busy."""
 
 
 class Duties:
@@ -56,6 +60,8 @@ class Duties:
         self.architecture = architecture
         self.number_sleep = number_sleep
         self.running = self.sleeping = self.native = False
+        self.must_let_go = False
+        """Set when a thread has not stopped in time. Only the tracing thread's exit frees it."""
         self.obstacles: dict[int, int] = {}
         """Why threads could not be stopped, as an errno by PID."""
         places = (
@@ -90,18 +96,20 @@ class ThreadSampler:
 
     def sample(self, tick: int) -> None:
         for tid, thread in self.threads.items():
-            if thread.next_tick <= tick:
+            if thread.next_tick <= tick and not self._duties.must_let_go:
                 weight, thread.last_tick = max(1, tick - thread.last_tick), tick
                 if self._look(tid, thread, weight):
                     thread.quiet_since = tick
                 rests = _RESTS[: (tick - thread.quiet_since) // _TICKS_FOR_EACH_REST + 1]
                 thread.next_tick = tick + rests[-1]
+                thread.file = thread.file if len(rests) == 1 else None
 
     def _look(self, tid: int, thread: _Thread, weight: int) -> bool:
         """Whether the thread is doing anything."""
         duties, process = self._duties, self._process
-        text = process.thread_file(tid, "syscall")
+        text = _read_again(thread.file) if thread.file else process.thread_file(tid, "syscall")
         if text == b"running\n":
+            thread.file = thread.file or process.open_thread_file(tid, "syscall")
             thread.signature = None
             if duties.running:
                 self._count(tid, self._running(tid, thread), weight)
@@ -182,6 +190,7 @@ class ThreadSampler:
         outcome = duties.tally.read_stopped(
             self._target(tid, thread), duties.layout, duties.repeatable, _SECONDS_TO_STOP, kernel
         )
+        duties.must_let_go |= outcome[2] == errno.ETIMEDOUT
         return self._checked(thread, outcome), outcome[2]
 
     def _checked(self, thread: _Thread, outcome: "_core.Outcome") -> int | None:
@@ -207,3 +216,9 @@ class ThreadSampler:
             whole, _ = self._stopped(tid, thread, kernel)
             thread.stop = stack, stack if whole is None else whole
         return thread.stop[1]
+
+
+def _read_again(file: Descriptor) -> bytes | None:
+    with suppress(OSError):
+        return os.pread(file.number, 256, 0)
+    return None

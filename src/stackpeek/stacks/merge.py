@@ -26,8 +26,12 @@ def merge(
     calls_of: Callable[[NativeFrame], list[Frame]],
     entries: list[Entry],
     runtime: Runtime | None,
+    leads_to_python: bool = False,
 ) -> Merged:
-    """`entries` are innermost first. `calls_of` gives what `native_frames` does."""
+    """`entries` are innermost first. `calls_of` gives what `native_frames` does.
+
+    `leads_to_python` says that this is the outer part of a stack, which goes on with Python.
+    """
     interpreter, evaluator = runtime.file.path if runtime else None, evaluator_of(runtime)
     frames: list[Frame] = []  # innermost first until the end
     waiting = entries[::-1]
@@ -46,7 +50,7 @@ def merge(
     # Beyond the end of a walk that was cut short, outermost is the right place.
     reached = walk.frames[-1].stack_pointer if walk.frames else 0
     beyond = walk.end != "complete" and all((e.marker or reached) >= reached for e in waiting)
-    frames = mark_nameless(frames[::-1], interpreter, walk.end == "complete")
+    frames = mark_nameless(frames[::-1], interpreter, walk.end == "complete", leads_to_python)
     return Merged(frames, not waiting or beyond)
 
 

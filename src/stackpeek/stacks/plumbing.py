@@ -42,7 +42,9 @@ def is_plumbing(name: str | None, in_interpreter: bool) -> bool:
     return bool(_ANYWHERE.fullmatch(name) or (in_interpreter and _IN_INTERPRETER.fullmatch(name)))
 
 
-def mark_nameless(frames: list[Frame], interpreter: str | None, complete: bool) -> list[Frame]:
+def mark_nameless(
+    frames: list[Frame], interpreter: str | None, complete: bool, leads_to_python: bool
+) -> list[Frame]:
     """In stripped files, plumbing shows by its place: at a thread's start, or before Python code.
 
     `frames` are outermost first, and `complete` says that they begin at the thread's start.
@@ -53,7 +55,6 @@ def mark_nameless(frames: list[Frame], interpreter: str | None, complete: bool) 
             marked[index] = frame._replace(plumbing=True)
         elif not frame.plumbing:
             break
-    leads_to_python = False
     for index, frame in reversed(list(enumerate(frames))):
         if frame.kind == "python":
             leads_to_python = True
