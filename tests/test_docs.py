@@ -15,7 +15,8 @@ PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-        headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.M)
+        text = (page.parent / (target or page.name)).read_text("latin-1")  # it may be a picture
+        headings = re.findall(r"^#+ (.*)", text, re.M)
         assert anchor in [
             "",
             *(re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings),

@@ -17,10 +17,11 @@ HEAVY = "<module>", "three_parts", "ffi_call", "run_heavy", "real_heavy"
 LIGHT = "<module>", "one_part", "list_sort", "<lambda>", "ffi_call", "run_light", "real_light"
 
 
-def assert_split(stacks, light=LIGHT):
+def assert_split(stacks, light=LIGHT, share_of_work=0.98):
     total, heavy, light = stacks.total(), samples_in(stacks, *HEAVY), samples_in(stacks, *light)
     assert total > 100
-    assert heavy + light >= 0.98 * total
+    assert heavy + light >= share_of_work * total
+    assert heavy + light >= 0.98 * sum(samples_in(stacks, name) for name in (HEAVY[-1], LIGHT[-1]))
     assert is_share(heavy, heavy + light, 0.75)
 
 
@@ -41,7 +42,7 @@ def test_container_with_a_decoy_on_the_host(start, folder, root, library, sample
 def test_every_python(start, library, name, sampler):
     target = start(pythons.find(name), PROGRAMS / "split.py", library)
     stacks = record(sampler, target.pid, "-d", "0.5", "-r", "997")
-    assert_split(stacks, [name.replace("list_sort", "list") for name in LIGHT])
+    assert_split(stacks, [name.replace("list_sort", "list") for name in LIGHT], 0.9)
 
 
 def test_user_gets_the_other_sampler_and_is_told_why(start, library):

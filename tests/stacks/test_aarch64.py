@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests.rigs import arm64
+from tests.rigs.recording import parse, samples_in, with_each_sampler
 from tests.rigs.targets import PROGRAMS
 from tests.rigs.tool import in_order, names, python_frames, tool
 
@@ -25,6 +26,9 @@ look() {{ begin "$@"; stackpeek dump $pid --json >$name.json; kill -0 $pid; }}
 end() {{ kill -$1 $pid; wait $pid || true; }}
 for mode in {" ".join(MODES)}; do look $mode /opt/stacks $mode; end KILL; done
 look bare /opt/bare spin; end KILL
+begin split python3 /opt/split.py /opt/libwork.so
+for sampler in bpf ptrace; do stackpeek record $pid -d 2 --sampler $sampler -o $sampler.folded; done
+end KILL
 look deadlock python3 /opt/gil_deadlock.py /opt/liblocks.so; end KILL
 look join /opt/locks join; end KILL
 look python python3 /opt/callbacks.py; end ABRT
@@ -41,7 +45,8 @@ def guest(module_folder):
     no_cfi = ("-O1", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
     arm64.build(root / "opt/bare", "stacks.c", *no_cfi, SIGNED[-1])
     arm64.build(root / "opt/liblocks.so", "locks.c", "-shared", "-fPIC", *SIGNED)
-    for name in ("callbacks.py", "gil_deadlock.py"):
+    arm64.build(root / "opt/libwork.so", "work.c", "-shared", "-fPIC", "-DPREFIX=real", *SIGNED)
+    for name in ("callbacks.py", "gil_deadlock.py", "split.py"):
         shutil.copy(PROGRAMS / name, root / "opt")
     return root
 
@@ -95,3 +100,12 @@ def test_crash_is_read_on_another_processor(guest, out, mode, address, calls):
     crashed = process["threads"][0]
     assert (process["crash"]["address"], crashed["truncated"]) == (address, None)
     assert in_order(names(crashed), "worker", "culprit", *calls)
+
+
+@with_each_sampler
+def test_profile(out, sampler):
+    stacks = parse((out / f"{sampler}.folded").read_text())
+    heavy = samples_in(stacks, "<module>", "three_parts", "ffi_call", "real_heavy")
+    light = samples_in(stacks, "<module>", "one_part", "<lambda>", "ffi_call", "real_light")
+    assert heavy > light > 0
+    assert heavy + light > 0.8 * stacks.total()

@@ -1,19 +1,20 @@
 """What our rights and this kernel allow."""
 
+import mmap
 import os
 import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from stackpeek.errors import StackpeekError
-from stackpeek.linux import namespaces, rights
+from stackpeek.linux import bpf, namespaces, rights
 from stackpeek.linux.descriptor import open_path
 from stackpeek.linux.maps import parse_maps
 from stackpeek.linux.perf import TaskEvents
 from stackpeek.linux.process import LiveProcess
 
-_DAC_OVERRIDE, _DAC_READ_SEARCH, _SYS_PTRACE, _SYS_ADMIN, _PERFMON = (
-    1 << n for n in (1, 2, 19, 21, 38)
+_DAC_OVERRIDE, _DAC_READ_SEARCH, _SYS_PTRACE, _SYS_ADMIN, _PERFMON, _BPF = (
+    1 << n for n in (1, 2, 19, 21, 38, 39)
 )
 
 
@@ -42,10 +43,25 @@ def abilities(procfs: str) -> Iterator[Ability]:
     is_open = have & (_SYS_ADMIN | _PERFMON) or (rights.setting("perf_event_paranoid") or 0) <= 0
     obstacle = refusal or (None if is_open else "needs CAP_PERFMON; use sudo")
     yield Ability("watch-all", "watch a cgroup or all processes", obstacle)
+    may_load = have & _SYS_ADMIN or (have & _BPF and have & _PERFMON)
+    yield Ability(
+        "bpf",
+        "profile without a stop, and trace",
+        _bpf() if may_load else "needs CAP_BPF and CAP_PERFMON; use sudo",
+    )
     has_servers = os.environ.get("DEBUGINFOD_URLS", "").strip()
     yield Ability(
         "debuginfod", "download debug files", None if has_servers else "set DEBUGINFOD_URLS"
     )
+
+
+def _bpf() -> str | None:
+    try:
+        bpf.Map.create(bpf.RING, 0, 0, mmap.PAGESIZE)
+        os.stat("/sys/kernel/btf/vmlinux")
+    except OSError as error:
+        return f"needs Linux 5.15 with BTF, outside any user namespace ({error.strerror})"
+    return None
 
 
 def _yama(may_trace: bool) -> str | None:

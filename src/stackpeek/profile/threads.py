@@ -190,7 +190,7 @@ class ThreadSampler:
         outcome = duties.tally.read_stopped(
             self._target(tid, thread), duties.layout, duties.repeatable, _SECONDS_TO_STOP, kernel
         )
-        duties.must_let_go |= outcome[2] == errno.ETIMEDOUT
+        duties.must_let_go |= outcome[2] not in (0, errno.EPERM)
         return self._checked(thread, outcome), outcome[2]
 
     def _checked(self, thread: _Thread, outcome: "_core.Outcome") -> int | None:
