@@ -8,7 +8,7 @@ import pytest
 
 from tests.rigs.recording import parse, samples_in
 from tests.rigs.terminal import Terminal
-from tests.rigs.tool import tool
+from tests.rigs.tool import Tool, tool
 
 SPIN = "def spin():\n    while True: sum(range(99))\nprint('ready', flush=True); spin()"
 
@@ -21,7 +21,9 @@ def busy(start):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, "exit"])
 def test_file_is_whole_however_it_ends(busy, folder, ending):
     ours, theirs = pty.openpty()
-    command = tool.command("record", busy.pid, "-o", folder / "x.folded")
+    # As in a script's background job, SIGINT is ignored at first.
+    deaf = Tool("env", "--ignore-signal=INT")
+    command = deaf.command("record", busy.pid, "-o", folder / "x.folded")
     with open(ours, "rb", buffering=0) as screen, subprocess.Popen(command, stderr=theirs) as run:
         os.close(theirs)
         shown = b""

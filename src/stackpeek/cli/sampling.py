@@ -127,7 +127,9 @@ class Run:
             if number != signal.SIGINT:
                 command.send(number)
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        for number in (signal.SIGTERM, signal.SIGHUP):
+        for number in filter(
+            lambda n: callable(signal.getsignal(n)), (signal.SIGTERM, signal.SIGHUP)
+        ):
             signal.signal(number, lambda number, _: command.send(number))
         return command.status(wait=True) or 0
 
@@ -148,12 +150,14 @@ def running(
             console.warning(message)
 
     signals: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, which the command inherits
-            signal.signal(number, lambda number, _: signals.append(number))
     debug = options.debug_dirs, options.debug_info, options.download
     context = make_context(BinaryCache(), *debug, options.procfs, warn)
     with closing(Session(scope, settings, context, is_trace)) as session:
+        # Only now, so that the command inherits what was ignored. A script's background job ignores
+        # SIGINT, and is still told to end with it; under nohup, a hang-up is to change nothing.
+        is_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        for number in (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not is_nohup)):
+            signal.signal(number, lambda number, _: signals.append(number))
         yield Run(session, options.duration, signals)
 
 
