@@ -54,6 +54,7 @@ struct Thread {
     profile::PythonOffsets offsets{};
     profile::Sample sample;
     process::Piece stack{};
+    Words words;
 };
 
 void set_program(HeldTally& self, uint32_t pid, uint32_t number, nb::handle unwinder,
@@ -105,7 +106,7 @@ nb::tuple outcome(HeldTally& self, const Thread& thread, bool is_own, int error)
         error == 0 && is_own
             ? self.tally.identify(thread.sample, self.tally.programs.at(thread.sample.pid))
             : std::nullopt;
-    return nb::make_tuple(stack, is_own, error, name_of(self.tally.last_end));
+    return nb::make_tuple(stack, is_own, error, name_of(self.tally.last_end), thread.words);
 }
 
 nb::tuple read_unstopped(HeldTally& self, const nb::tuple& which, std::optional<uint64_t> pc,
@@ -126,6 +127,7 @@ nb::tuple read_stopped(HeldTally& self, const nb::tuple& which, std::array<size_
     thread.sample.kernel = std::move(kernel);
     bool is_own = true;
     const auto visit = [&](size_t /*index*/, const Words& words) {
+        thread.words = words;
         self.registers.fill(thread.sample, words);
         is_own = thread.read(words.at(self.registers.stack_pointer));
     };

@@ -22,7 +22,7 @@ _Plan: TypeAlias = tuple[Sequence[_Chain], Sequence[int], int, int, Sequence[tup
 _Copy: TypeAlias = tuple[list[_Piece], list[tuple[list[_Piece], bool]], list[_Piece]]
 _Walk: TypeAlias = tuple[list[tuple[int, int, int, bool, bool, bool]], _End, int]
 _Thread: TypeAlias = tuple[Copier, int, int, int, int, bytes]
-Outcome: TypeAlias = tuple[int | None, bool, int, _End]
+Outcome: TypeAlias = tuple[int | None, bool, int, _End, list[int]]
 SampledStack: TypeAlias = tuple[
     int, int, str, _Walk, list[tuple[int, int]], bool, list[_Piece], list[int]
 ]
@@ -188,7 +188,8 @@ class Tally:
 
     A thread to be read is (its process's copier, PID, thread id, address of its Python state or 0,
     that state's `ident`, packed `Offsets`). The outcome is (its stack, or None if it is not wanted;
-    whether the state was still its own; errno or 0; why its walk ended). It is not counted yet.
+    whether the state was still its own; errno or 0; why its walk ended; after a stop, its
+    NT_PRSTATUS registers). It is not counted yet.
     """
 
     def __init__(

@@ -103,3 +103,17 @@ def test_top_in_a_terminal(busy, folder):
         terminal.wait_for(lambda screen: "python  spin" in screen and "q quit" in screen)
         terminal.press("q")
         assert "spin" in terminal.wait_for(lambda screen: "q quit" not in screen)
+
+
+def test_command_keeps_its_environment_and_stays_out_of_the_profile():
+    result = tool.run("record", "-o", "-", "-f", "folded", "--", "/usr/bin/env", env={"LANG": "C"})
+    assert [line for line in result.stderr.splitlines() if "=" in line] == ["LANG=C"]
+    assert "LANG" not in result.stdout
+
+
+def test_sigint_that_only_we_get_is_passed_on(folder):
+    command = tool.command("record", "-o", folder / "x.svg", "--", "sleep", "600")
+    with subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True) as run:
+        assert b"sampled with" in run.stderr.readline()
+        run.send_signal(signal.SIGINT)
+        assert run.wait() == 128 + signal.SIGINT

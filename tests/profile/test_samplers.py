@@ -242,3 +242,50 @@ def test_all_that_a_container_can_see(start, programs, sampler):
     assert ("belonged to processes outside this PID namespace" in result.stderr) == (
         sampler == "bpf"
     )
+
+
+@with_each_sampler
+def test_libraries_that_take_turns_at_one_address(folder, sampler):
+    for name in "ab":
+        build(folder / f"{name}.so", "work.c", "-O1", "-shared", "-fPIC", f"-DPREFIX={name}")
+    text = """
+        #include <dlfcn.h>
+        void run(char* path, long rounds) {
+            void* library = dlopen(path, RTLD_NOW);
+            ((void (*)(long))dlsym(library, "run_heavy"))(rounds);
+            dlclose(library);
+        }
+        void use_a(void) { run("./a.so", 300000000); }
+        void use_b(void) { run("./b.so", 200000000); }
+        int main(void) { for (int i = 0; i < 3; i++) use_a(), use_b(); }
+    """
+    stacks = record(sampler, "-r", "499", "--", build_text(folder / "swapper", text), cwd=folder)
+    assert samples_in(stacks, "use_a", "a_heavy") > 20 < samples_in(stacks, "use_b", "b_heavy")
+    assert samples_in(stacks, "use_a", "b_heavy") == samples_in(stacks, "use_b", "a_heavy") == 0
+
+
+@with_each_sampler
+def test_short_threads_have_their_python_frames(sampler):
+    script = """if True:
+        import threading, time
+        def handler():
+            end = time.thread_time() + 0.03
+            while time.thread_time() < end: sum(range(20000))
+        for _ in range(30): thread = threading.Thread(target=handler); thread.start(); thread.join()
+    """
+    stacks = record(sampler, "-r", "199", "--", sys.executable, "-c", script)
+    assert samples_in(stacks, "handler") > 0.7 * samples_in(stacks, "builtin_sum") > 50
+
+
+@pytest.mark.parametrize(("flags", "most"), [((), 1), (("--no-block",), 0)])
+def test_long_reads_are_spared(start, flags, most):
+    script = """if True:
+        import os, select
+        zeros, short = os.open("/dev/zero", os.O_RDONLY), 0
+        print("ready", flush=True)
+        while not select.select([0], [], [], 0)[0]: short += len(os.read(zeros, 1 << 24)) < 1 << 24
+        print(short, flush=True)
+    """
+    target = start(sys.executable, "-c", script)
+    assert samples_in(record("ptrace", target.pid, "-d", "1", *flags), "<module>") > 20
+    assert int(target.ask()) <= most

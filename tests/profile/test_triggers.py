@@ -51,6 +51,7 @@ def test_native_program_that_is_replaced_at_once(programs):
     (event,) = tool.lines("trace", "--on", "execve", command=[first, "20", later, "0"])
     (main,) = (frame for frame in event["frames"] if frame["name"] == "main")
     assert main["module"] == str(first)
+    assert all(name and "bpf" not in name for name in names(event, "kernel"))
 
 
 def test_tracepoint_as_text():
@@ -134,3 +135,15 @@ def test_stack_map_of_a_containers_program(with_bcc, start, folder, kind):
     arguments = [kind, folder / "real/work", str(target.pid)]
     answer = subprocess.check_output([sys.executable, "-c", STACK_MAP, *arguments], env=with_bcc)
     assert in_order(json.loads(answer), "real_heavy", "main", "do_syscall_64")
+
+
+def test_probed_process_can_still_fork_and_start_threads(library):
+    script = f"""if True:
+        import ctypes, os, threading
+        run = ctypes.CDLL({str(library)!r}).run_light
+        thread = threading.Thread(target=run, args=[1]); thread.start(); thread.join()
+        assert os.waitpid(os.fork() or os._exit(run(1) * 0), 0)[1] == 0
+    """
+    event = f"{library}:real_light"
+    (call,) = tool.lines("trace", "--on", event, command=[sys.executable, "-c", script])
+    assert (call["tid"] != call["pid"], names(call, "native")[-1]) == (True, "real_light")

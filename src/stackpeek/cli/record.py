@@ -39,7 +39,9 @@ def run(options: argparse.Namespace) -> int:
     if options.json and options.output == "-":
         options.parser.error("--json and `-o -` cannot share standard output")
     path = options.output or time.strftime("stackpeek-%Y%m%d-%H%M%S") + choice.SUFFIXES[name]
-    settings = sampling.profile_settings(options)._replace(keeps_moments=name == "chrometrace")
+    settings = sampling.profile_settings(options)._replace(
+        keeps_moments=name in ("chrometrace", "speedscope")
+    )
     with OutputFile(path) as output, sampling.running(scope, settings, options) as sampled:
         session = sampled.session
         console.note(session.choice)

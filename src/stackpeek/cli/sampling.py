@@ -1,10 +1,11 @@
 """What `record`, `top` and `trace` share: naming the processes, and running until told to stop."""
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from stackpeek.cli import arguments, console
@@ -62,6 +63,12 @@ def add_profile_options(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="bpf stops nothing; ptrace needs only the rights of a dump (default: auto)",
     )
+    parser.add_argument(
+        "--no-block",
+        "--nonblocking",
+        action="store_true",
+        help="stop no thread; without BPF, running ones then have Python frames only",
+    )
     for short, flag, text in (
         ("-i", "--idle", "wall-clock time, with the threads that sleep"),
         ("-g", "--gil", "only threads that hold the GIL"),
@@ -74,6 +81,7 @@ def profile_settings(options: argparse.Namespace) -> Settings:
     return Settings(
         rate=options.rate,
         sampler=options.sampler,
+        may_stop=not options.no_block,
         idle=options.idle,
         gil=options.gil,
         threads=options.threads,
@@ -90,10 +98,9 @@ def scope_of(options: argparse.Namespace) -> Scope:
     if scope.command and (pids or scope.cgroup or scope.everything):
         options.parser.error("give either a command or processes that run already")
     if not (pids or scope.cgroup or scope.everything or scope.command):
-        options.parser.error(
-            "name the processes: give a PID, --cgroup, --all, or a command after --"
-        )
-    return scope
+        command = ", or a command after --" * ("COMMAND" in (options.parser.usage or ""))
+        options.parser.error(f"name the processes: give a PID, --cgroup or --all{command}")
+    return scope._replace(diverts_output=options.json or vars(options).get("output") == "-")
 
 
 def title_of(scope: Scope) -> str:
@@ -117,21 +124,27 @@ class Run:
             yield
 
     def status(self) -> int:
-        """Wait for the command, if there is one. The terminal has sent it a Ctrl-C itself."""
+        """Wait for the command, if there is one."""
         command = self.session.command
         if command is None:
             return console.DONE
-        if command.status() is None and not self._signals:
-            console.note(f"waiting for process {command.pid} to end; Ctrl-C ends it")
         for number in self._signals:
-            if number != signal.SIGINT:
+            if number != signal.SIGINT or not _is_in_foreground():  # or else it has had it too
                 command.send(number)
+        if command.status() is None:
+            console.note(f"waiting for process {command.pid} to end")
         signal.signal(signal.SIGINT, signal.default_int_handler)
         for number in filter(
             lambda n: callable(signal.getsignal(n)), (signal.SIGTERM, signal.SIGHUP)
         ):
             signal.signal(number, lambda number, _: command.send(number))
         return command.status(wait=True) or 0
+
+
+def _is_in_foreground() -> bool:
+    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
 
 
 @contextmanager

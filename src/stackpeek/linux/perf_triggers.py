@@ -9,7 +9,7 @@ from stackpeek.linux.raw_calls import address_of, call
 # perf_event_attr, up to config2: type, size, config, sample_period, flags, config1, config2
 _ATTRIBUTES = struct.Struct("<IIQQ16xQ8xQQ")
 _SOFTWARE, _CPU_CLOCK = 1, 0
-_DISABLED, _INHERIT, _EXCLUDE_IDLE = 1, 1 << 1, 1 << 7
+_DISABLED, _EXCLUDE_IDLE = 1, 1 << 7
 _ENABLE, _SET_BPF = 0x2400, 0x40042408
 _CLOSE_ON_EXEC = 8
 
@@ -31,9 +31,12 @@ def on_clock(program: Descriptor, cpu: int, rate: int) -> Descriptor:
 def on_instruction(
     program: Descriptor, file: Descriptor, offset: int, pid: int | None
 ) -> Descriptor:
-    """A uprobe, in one process and those that its main thread forks, or else in all."""
+    """A uprobe, in one process or in all.
+
+    It must not be inherited: the kernel would look for the path in the target's memory at each
+    fork or new thread, and fail those.
+    """
     kind = int(read_file("/sys/bus/event_source/devices/uprobe/type"))
     path = bytearray(b"/proc/self/fd/%d\0" % file.number)
     target = (-1, 0) if pid is None else (pid, -1)
-    flags = _DISABLED | _INHERIT * (pid is not None)
-    return _open(program, *target, kind, 0, 1, flags, address_of(path), offset)
+    return _open(program, *target, kind, 0, 1, _DISABLED, address_of(path), offset)

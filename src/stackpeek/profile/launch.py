@@ -8,13 +8,14 @@ from contextlib import suppress
 from typing import NoReturn
 
 from stackpeek.errors import BadFileError
-from stackpeek.linux.descriptor import Descriptor
+from stackpeek.linux.descriptor import Descriptor, read_file
 
 _NOT_STARTED = 127
 
 
 class Command:
-    def __init__(self, words: Sequence[str]) -> None:
+    def __init__(self, words: Sequence[str], diverts_output: bool) -> None:
+        """Where standard output is for our result, the command's goes to standard error."""
         self._path = shutil.which(words[0])
         if self._path is None:
             raise BadFileError(
@@ -27,6 +28,9 @@ class Command:
         self.pid = os.fork()
         if self.pid == 0:
             self._gate.close()
+            if diverts_output:
+                with suppress(OSError):
+                    os.dup2(2, 1)
             _become(self._path, words, waiting, complaints)
 
     def release(self) -> None:
@@ -59,9 +63,15 @@ def _become(path: str, words: Sequence[str], gate: Descriptor, complaints: Descr
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
             signal.signal(number, signal.SIG_DFL)
         if os.read(gate.number, 1):
-            os.execv(path, list(words))
+            os.execve(path, list(words), _own_environment())
     except OSError as error:
         with suppress(OSError):
             os.write(complaints.number, (error.strerror or "it failed").encode())
     finally:
         os._exit(_NOT_STARTED)
+
+
+def _own_environment() -> dict[bytes, bytes]:
+    """As we were given it: in the C locale, Python adds LC_CTYPE."""
+    entries = (entry.partition(b"=") for entry in read_file("/proc/self/environ").split(b"\0"))
+    return {name: value for name, _, value in entries if name}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
-from itertools import dropwhile
 from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -99,7 +98,12 @@ class StackNamer:
             table = self._kallsyms.around(new)
             for address in new:
                 found = table.find(address)
-                unknown = Frame("kernel", None, module="kernel")
+                miss = Miss(
+                    address, "no-symbol", "kallsyms does not list it, or hides its addresses"
+                )
+                unknown = self._plain(
+                    [Frame("kernel", None, address=address, module="kernel", miss=miss)], None
+                )[0]
                 self._kernel_frames[address] = (
                     kernel_frame(found.name, found.module) if found else unknown
                 )
@@ -108,7 +112,11 @@ class StackNamer:
         if addresses and addresses[0] < _LOWEST_KERNEL_ADDRESS:
             return self.sleeps[addresses[0]]
         frames = [self._kernel_frames[a - bool(i)] for i, a in enumerate(addresses)]
-        return list(dropwhile(lambda frame: (frame.name or "").startswith(_OUR_OWN), frames))[::-1]
+        # Our program has no name once it is unloaded, but what called it has.
+        ours = [
+            i for i, frame in enumerate(frames[:6], 1) if (frame.name or "").startswith(_OUR_OWN)
+        ]
+        return frames[max(ours, default=0) :][::-1]
 
     def _stack(self, stack: "SampledStack") -> Named:
         number, tid, thread, _, _, _, _, kernel = stack

@@ -19,6 +19,8 @@ class PolledProcess:
         self.process = LiveProcess(pid)
         self._text = b""
         self._code: set[Mapping] = set()
+        self.unloads = 0
+        """How often a file's code has gone from the map."""
         self._open()
         self.events()
 
@@ -46,6 +48,7 @@ class PolledProcess:
         stacks = (mapping for mapping in mappings if mapping.name == "[stack]")
         self._witness = next(stacks, mappings[0]).end - 1
         before, self._code = self._code, {mapping for mapping in mappings if mapping.executable}
+        self.unloads += any(mapping.has_file for mapping in before - self._code)
         if new := sorted(self._code - before):
             view = TargetView(self.process, None, True)
             found += [Event(now, "map", pid, mapping=m._replace(name=view.path_of(m))) for m in new]

@@ -14,7 +14,7 @@ from stackpeek.profile.settings import Scope, Settings
 from stackpeek.profile.threads import Duties, ThreadSampler
 
 _SECONDS_BETWEEN_MAPS = 0.25
-_SHARE_FOR_LISTING = 0.01
+_SHARE_FOR_LISTING = 0.05
 _MOST_MADE_UP = 4
 _HELD_BACK = (signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 
@@ -31,7 +31,7 @@ class PtraceSampler:
         self._refused: set[int] = set()
         self._births = Births()
         self._began = time.monotonic()
-        self._tick = self._skipped = 0
+        self._tick = self._skipped = self._dropped = 0
         self._next_listing = self._next_maps = 0.0
         # Unless asked for, the children that they have already stay out.
         for pid in members.at_first(scope) if self._leads else ():
@@ -86,7 +86,9 @@ class PtraceSampler:
         started = time.monotonic()
         for pid, sampler in list(self._processes.items()):
             try:
-                if is_time or sampler.has_strayed or sampler.polled.has_changed_program():
+                # One that has unloaded a library may put the next at the same address at any time.
+                is_unsteady = sampler.has_strayed or sampler.polled.unloads
+                if is_time or is_unsteady or sampler.polled.has_changed_program():
                     self._refresh(sampler)
                 sampler.sample(self._tick)
             except StackpeekError:
@@ -97,14 +99,24 @@ class PtraceSampler:
 
     def _refresh(self, sampler: ThreadSampler) -> None:
         sampler.has_strayed = False
-        for event in sampler.polled.events():
+        unloads, events = sampler.polled.unloads, sampler.polled.events()
+        if sampler.polled.unloads != unloads:
+            self._dropped += sum(sample[-1] for sample in sampler.pending)
+            sampler.pending.clear()
+        self._count(sampler)
+        for event in events:
             if event.kind == "exec":
                 sampler.forget_states()
             if self._leads:
                 self._programs.apply(event)
 
+    def _count(self, sampler: ThreadSampler) -> None:
+        for sample in sampler.pending:
+            self._duties.tally.count(*sample)
+        sampler.pending.clear()
+
     def _remove(self, pid: int) -> None:
-        del self._processes[pid]
+        self._count(self._processes.pop(pid))
         if self._leads and (run := self._programs.runs.get(pid)):
             for tid in list(run.threads):
                 self._programs.apply(Event(time.monotonic_ns(), "exit", pid, tid=tid))
@@ -132,7 +144,9 @@ class PtraceSampler:
 
     def notes(self) -> list[str]:
         missed = self._skipped / self._rate
+        dropped = f"{self._dropped:,} samples were left out, as a library was unloaded meanwhile"
         return [
+            *[dropped] * bool(self._dropped),
             *[f"{missed:.1f} s went unsampled, as stackpeek could not keep up"] * (missed >= 0.05),
             *(
                 f"process {pid} could not be stopped, so running threads have Python frames only"
@@ -141,6 +155,11 @@ class PtraceSampler:
         ]
 
     def stop(self) -> None:
+        for pid, sampler in list(self._processes.items()):
+            try:
+                self._refresh(sampler)
+            except StackpeekError:
+                self._remove(pid)
         self._programs.attend()
 
     def close(self) -> None:

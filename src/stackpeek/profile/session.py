@@ -40,7 +40,7 @@ class Session:
             )
         self._scope = scope = members.checked(scope)
         self._settings, self._context, self._architecture = settings, context, architecture
-        self.command = Command(scope.command) if scope.command else None
+        self.command = Command(scope.command, scope.diverts_output) if scope.command else None
         with suppress(OSError, ValueError):  # after the command's fork, which keeps its own limit
             _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -96,9 +96,12 @@ class Session:
                 settings.idle,
                 settings.native,
             )
+            duties.may_stop = settings.may_stop
             self._ptrace = PtraceSampler(scope, settings, duties)
         if self._bpf:
             return "sampled with BPF, which stops nothing"
+        if not settings.may_stop:
+            return f"sampled without a stop, so running threads have Python frames only, {reason}"
         return f"sampled with ptrace, which stops each running thread for a moment, {reason}"
 
     def _number_sleep(self, frames: tuple[Frame, ...]) -> int:

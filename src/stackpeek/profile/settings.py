@@ -12,12 +12,14 @@ class Scope(NamedTuple):
     cgroup: str | None = None
     everything: bool = False
     command: tuple[str, ...] = ()
+    diverts_output: bool = False
 
 
 class Settings(NamedTuple):
     rate: int = 99
     sampler: Literal["auto", "bpf", "ptrace"] = "auto"
     event: str = "cpu"
+    may_stop: bool = True
     idle: bool = False
     gil: bool = False
     threads: bool = False

@@ -2,8 +2,9 @@
 
 import errno
 import os
+import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from stackpeek import _core
@@ -22,10 +23,12 @@ from stackpeek.profile.programs import Programs
 _RESTS = (1, 3, 7, 17)  # primes, which seldom stay in step with a loop in the thread
 _TICKS_FOR_EACH_REST = 30
 _SECONDS_TO_STOP = 0.1
-_SECONDS_OF_CAUTION = 1.0
-_SECONDS_BETWEEN_SEARCHES = 0.1
+_SECONDS_OF_CAUTION = 5.0
+_LONGEST_BETWEEN_SEARCHES = 1.0
+_SHARE_FOR_SEARCHES = 0.05
 # A stop would make these return early with a short count.
-_TRANSFERS = ("sendfile", "sendmsg", "sendto", "splice", "write", "writev")
+_SENDS = ("sendfile", "sendmsg", "sendto", "splice", "write", "writev")
+_FLAGS_ARGUMENT, _MSG_WAITALL = {"recvfrom": 3, "recvmsg": 2}, 0x100
 _NO_PYTHON = Offsets().pack()
 
 
@@ -40,7 +43,8 @@ class _Thread:
         self.stop: tuple[int | None, int | None] = None, None
         """The last stack that lacked a register while it slept, and what a stop made of it."""
         self.signature: bytes | None = None
-        self.careful_until = 0.0
+        self.careful_until = self.next_search = 0.0
+        self.first_seen = time.monotonic()
         self.file: Descriptor | None = None
         """Its `syscall`, kept open while it is busy."""
 
@@ -59,7 +63,7 @@ class Duties:
         self.programs = programs
         self.architecture = architecture
         self.number_sleep = number_sleep
-        self.running = self.sleeping = self.native = False
+        self.running = self.sleeping = self.native = self.may_stop = False
         self.must_let_go = False
         """Set when a thread has not stopped in time. Only the tracing thread's exit frees it."""
         self.obstacles: dict[int, int] = {}
@@ -80,6 +84,8 @@ class ThreadSampler:
         self._duties = duties
         self._kernel = KernelStacks(polled.process)
         self._next_search = 0.0
+        self.pending: list[tuple[int, int, int, int, int]] = []
+        """Samples that count once the map is known to have held since."""
         self.has_strayed = False
         """Whether a stack has led into code that is newer than the map."""
 
@@ -92,6 +98,7 @@ class ThreadSampler:
     def forget_states(self) -> None:
         for thread in self.threads.values():
             thread.state = thread.signature = None
+            thread.first_seen, thread.next_search = time.monotonic(), 0
         self._next_search = 0
 
     def sample(self, tick: int) -> None:
@@ -117,7 +124,9 @@ class ThreadSampler:
         sleep = syscalls.parse_sleep(text, duties.architecture)
         if sleep is None:
             return False
-        if sleep.call in _TRANSFERS or (not duties.repeatable and not self._is_safe(tid, sleep)):
+        if _is_transfer(sleep.call, sleep.arguments) or (
+            not duties.repeatable and not self._is_safe(tid, sleep)
+        ):
             thread.careful_until = time.monotonic() + _SECONDS_OF_CAUTION
         if not duties.sleeping:
             return False
@@ -135,13 +144,20 @@ class ThreadSampler:
 
     def _count(self, tid: int, stack: int | None, weight: int) -> None:
         if stack is not None:
-            self._duties.tally.count(time.monotonic_ns(), self._process.pid, tid, stack, weight)
+            self.pending.append((time.monotonic_ns(), self._process.pid, tid, stack, weight))
 
     def _target(self, tid: int, thread: _Thread) -> tuple[_core.Copier, int, int, int, int, bytes]:
         pid, programs = self._process.pid, self._duties.programs
         programs.begin(pid)
         interpreter = programs.interpreter_of(pid)
-        if interpreter and thread.state is None and time.monotonic() > self._next_search:
+        now = time.monotonic()
+        if (
+            interpreter
+            and thread.state is None
+            and now > max(self._next_search, thread.next_search)
+        ):
+            # The longer that it has been without, the likelier it is no thread of Python's.
+            thread.next_search = now + min((now - thread.first_seen) / 2, _LONGEST_BETWEEN_SEARCHES)
             self._find_states()
         state = thread.state if interpreter else None
         address, ident = (state.address, state.ident) if state else (0, 0)
@@ -167,13 +183,11 @@ class ThreadSampler:
         for tid, thread in self.threads.items():
             if thread.state is None and (status := process.thread_status(tid)):
                 thread.state = by_id.get(status.ids[-1])
-        self._next_search = started + max(
-            _SECONDS_BETWEEN_SEARCHES, 100 * (time.monotonic() - started)
-        )
+        self._next_search = started + (time.monotonic() - started) / _SHARE_FOR_SEARCHES
 
     def _running(self, tid: int, thread: _Thread) -> int | None:
         duties = self._duties
-        is_careful = time.monotonic() < thread.careful_until
+        is_careful = time.monotonic() < thread.careful_until or not duties.may_stop
         if not is_careful and self._process.pid not in duties.obstacles:
             stack, error = self._stopped(tid, thread, [])
             if error != errno.EPERM:
@@ -191,10 +205,28 @@ class ThreadSampler:
             self._target(tid, thread), duties.layout, duties.repeatable, _SECONDS_TO_STOP, kernel
         )
         duties.must_let_go |= outcome[2] not in (0, errno.EPERM)
+        if outcome[4] and self._was_cut_short(tid, outcome[4]):
+            thread.careful_until = time.monotonic() + _SECONDS_OF_CAUTION
         return self._checked(thread, outcome), outcome[2]
 
+    def _was_cut_short(self, tid: int, words: list[int]) -> bool:
+        """A read from /dev/zero, for one, never sleeps, so only a stop shows that there is one."""
+        architecture = self._duties.architecture
+        call = architecture.calls.get(words[architecture.prstatus_call_number])
+        arguments = [words[architecture.prstatus[each]] for each in architecture.call_arguments]
+        done, wanted = (
+            words[architecture.prstatus_call_result],
+            arguments[1 if call == "getrandom" else 2],
+        )
+        if call is None or not 0 < done < wanted:
+            return False
+        is_device = call == "read" and stat.S_ISCHR(
+            self._process.descriptor_mode(tid, arguments[0])
+        )
+        return is_device or call == "getrandom" or _is_transfer(call, arguments)
+
     def _checked(self, thread: _Thread, outcome: "_core.Outcome") -> int | None:
-        stack, is_own, _, end = outcome
+        stack, is_own, _, end, _ = outcome
         thread.state = thread.state if is_own else None
         self.has_strayed |= end == "unknown-code"
         return stack
@@ -209,13 +241,23 @@ class ThreadSampler:
             target, sleep.pc, registers, sleep.stack_pointer, kernel
         )
         stack = self._checked(thread, outcome)
-        may_stop = duties.running and duties.native and self._process.pid not in duties.obstacles
+        may_stop = (
+            duties.may_stop
+            and duties.running
+            and duties.native
+            and self._process.pid not in duties.obstacles
+        )
         if outcome[3] != "lacks-register" or not may_stop or not self._is_safe(tid, sleep):
             return stack
         if thread.stop[0] != stack:
             whole, _ = self._stopped(tid, thread, kernel)
             thread.stop = stack, stack if whole is None else whole
         return thread.stop[1]
+
+
+def _is_transfer(call: str | None, arguments: Sequence[int]) -> bool:
+    flags = _FLAGS_ARGUMENT.get(call or "")
+    return call in _SENDS or (flags is not None and bool(arguments[flags] & _MSG_WAITALL))
 
 
 def _read_again(file: Descriptor) -> bytes | None:

@@ -46,7 +46,7 @@ def attach(
         with suppress(FileNotFoundError):
             return [bpf.attach_to_tracepoint(load(bpf.FOR_TRACEPOINTS, None), found[2])]
     library, _, function = event.partition(":")
-    if not (library and function):
+    if not (library and function) or library in ("syscalls", "kprobe", "kretprobe", "uprobe"):
         raise UnsupportedError(f"{event} is no event that stackpeek knows. Give {_KINDS}.")
     program = load(bpf.FOR_PROBES, None)
     probes, obstacle = [], BadFileError("there is no process to probe. Start it first.")
