@@ -17,12 +17,14 @@ HEAVY = "<module>", "three_parts", "ffi_call", "run_heavy", "real_heavy"
 LIGHT = "<module>", "one_part", "list_sort", "<lambda>", "ffi_call", "run_light", "real_light"
 
 
-def assert_split(stacks, light=LIGHT, share_of_work=0.98):
+def assert_split(stacks, sampler, light=LIGHT, share_of_work=0.98):
     total, heavy, light = stacks.total(), samples_in(stacks, *HEAVY), samples_in(stacks, *light)
     assert total > 100
     assert heavy + light >= share_of_work * total
     assert heavy + light >= 0.98 * sum(samples_in(stacks, name) for name in (HEAVY[-1], LIGHT[-1]))
-    assert is_share(heavy, heavy + light, 0.75)
+    # On a busy machine, ptrace sees a thread that waits for a CPU in one place several times over.
+    repeats = 4 if sampler == "ptrace" else 1
+    assert is_share(heavy / repeats, (heavy + light) / repeats, 0.75)
 
 
 @with_each_sampler
@@ -34,7 +36,7 @@ def test_container_with_a_decoy_on_the_host(start, folder, root, library, sample
     shutil.copy(PROGRAMS / "split.py", root / "app")
     script = f"{roots.enter(root)} exec {roots.PYTHON} /app/split.py {path}"
     target = start(*in_namespaces(script, "--pid", "--kill-child"))
-    assert_split(record(sampler, target.pid, "-d", "2", "-r", "997"))
+    assert_split(record(sampler, target.pid, "-d", "3", "-r", "997"), sampler)
 
 
 @with_each_sampler
@@ -42,7 +44,7 @@ def test_container_with_a_decoy_on_the_host(start, folder, root, library, sample
 def test_every_python(start, library, name, sampler):
     target = start(pythons.find(name), PROGRAMS / "split.py", library)
     stacks = record(sampler, target.pid, "-d", "0.5", "-r", "997")
-    assert_split(stacks, [name.replace("list_sort", "list") for name in LIGHT], 0.9)
+    assert_split(stacks, sampler, [name.replace("list_sort", "list") for name in LIGHT], 0.9)
 
 
 def test_user_gets_the_other_sampler_and_is_told_why(start, library):
@@ -52,7 +54,7 @@ def test_user_gets_the_other_sampler_and_is_told_why(start, library):
     result = user.run("record", target.pid, "-d", "1", "-r", "499", "-f", "folded", "-o", "-")
     assert "sampled with ptrace" in result.stderr.splitlines()[0]
     assert "since BPF needs CAP_BPF" in result.stderr.splitlines()[0]
-    assert_split(parse(result.stdout))
+    assert_split(parse(result.stdout), "ptrace")
     assert "with sudo" in user.error("record", target.pid, "--sampler", "bpf", "-o", "/dev/null")
 
 

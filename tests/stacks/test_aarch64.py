@@ -105,7 +105,7 @@ def test_crash_is_read_on_another_processor(guest, out, mode, address, calls):
 @with_each_sampler
 def test_profile(out, sampler):
     stacks = parse((out / f"{sampler}.folded").read_text())
-    heavy = samples_in(stacks, "<module>", "three_parts", "ffi_call", "real_heavy")
-    light = samples_in(stacks, "<module>", "one_part", "<lambda>", "ffi_call", "real_light")
+    heavy = samples_in(stacks, "<module>", "three_parts", "run_heavy", "real_heavy")
+    light = samples_in(stacks, "<module>", "one_part", "<lambda>", "run_light", "real_light")
     assert heavy > light > 0
     assert heavy + light > 0.8 * stacks.total()

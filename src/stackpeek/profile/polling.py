@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from stackpeek import _core
 from stackpeek.errors import StackpeekError
-from stackpeek.linux.descriptor import open_path, read_file
+from stackpeek.linux.descriptor import open_path
 from stackpeek.linux.maps import Mapping, parse_maps
 from stackpeek.linux.perf import Event
 from stackpeek.linux.process import LiveProcess
@@ -66,13 +66,16 @@ class Births:
     """Says whether any thread or process has been started, for the price of one read."""
 
     def __init__(self) -> None:
-        self._last = b""
+        self._file = open_path("/proc/loadavg")
+        self._last = 0
+
+    def discount(self, tid: int) -> None:
+        """A thread of our own, if nothing else came before it."""
+        self._last += tid == self._last + 1
 
     def __bool__(self) -> bool:
-        with suppress(OSError, IndexError):
-            before, self._last = self._last, read_file("/proc/loadavg").split()[4]
-            return before != self._last
-        return True
+        before, self._last = self._last, int(os.pread(self._file.number, 128, 0).split()[4])
+        return before != self._last or not before  # a container's may always say 0
 
 
 def everyone() -> set[int]:

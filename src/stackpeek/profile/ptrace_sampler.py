@@ -2,6 +2,7 @@
 
 import signal
 import time
+from _thread import get_native_id
 from contextlib import suppress
 from functools import partial
 
@@ -68,6 +69,7 @@ class PtraceSampler:
 
     def _trace(self, until: float) -> None:
         self._duties.must_let_go = False
+        self._births.discount(get_native_id())
         while not self._duties.must_let_go and (left := until - time.monotonic()) > 0:
             time.sleep(max(0, min(left, self.seconds_to_next)))
             self._take_due()
