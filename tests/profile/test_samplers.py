@@ -120,7 +120,7 @@ def test_threads_and_forks_that_begin_later(sampler):
     script = """if True:
         import os, threading, time
         def burn():
-            end = time.thread_time() + 0.3
+            end = time.thread_time() + 0.6
             while time.thread_time() < end: sum(range(1000))
         def in_thread(): burn()
         def in_child(): burn(); os._exit(0)

@@ -73,7 +73,7 @@ def test_epoll_wait_is_not_interrupted(start, program, stop):
 
 def test_stopped_stays_stopped_and_continues_when_told(start, program):
     target = start(program, "spin")
-    wait_until(lambda: len(target.thread_ids()) == 2)
+    wait_until(lambda: "spin" in [frame.name for frame in dump(target).threads[-1].frames])
     target.send_signal(signal.SIGSTOP)
     target.settle("T")
     for stop in ("needed", "all"):

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from stackpeek.profile.bpf_sampler import BpfSampler
     from stackpeek.profile.ptrace_sampler import PtraceSampler
 
-_SECONDS_BETWEEN_NAMES = 1.0
+_SHARE_FOR_NAMES = 0.02  # a thread takes its Python name with it when it ends
 
 
 class Session:
@@ -143,11 +143,12 @@ class Session:
             )
         if self._ptrace:
             self._ptrace.advance(0 if self._bpf else seconds)
-        if self._settings.threads and time.monotonic() > self._next_names:
-            self._next_names = time.monotonic() + min(_SECONDS_BETWEEN_NAMES, self.seconds + 0.05)
+        if self._settings.threads and (started := time.monotonic()) > self._next_names:
+            spent = time.thread_time()
             for pid in list(self._programs.runs):
                 with suppress(StackpeekError):
                     self._name_threads(pid)
+            self._next_names = started + (time.thread_time() - spent) / _SHARE_FOR_NAMES
 
     def _name_threads(self, pid: int) -> None:
         if runtime := self._programs.runtime_of(pid):
