@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import stackpeek
 from tests.rigs import needs, pythons, roots
 from tests.rigs.recording import is_share, parse, record, samples_in, with_each_sampler
 from tests.rigs.targets import OWN_PIDS, PROGRAMS, in_namespaces, wait_until
@@ -83,7 +84,8 @@ def test_code_objects_that_share_one_address_keep_their_names(sampler):
     stacks = record(sampler, "-r", "997", "--no-native", "--", sys.executable, "-c", script)
     counts = sorted(stacks["<module>", f"job_{n}"] for n in range(100))
     assert counts[2] >= 10
-    assert counts[-10] < 3 * counts[10]
+    # On a busy machine, ptrace also counts the time in which a job waits for a CPU.
+    assert counts[-10] < (2 if sampler == "bpf" else 8) * counts[10]
 
 
 @with_each_sampler
@@ -201,7 +203,9 @@ def test_eight_hundred_threads_within_the_usual_limits(start, library, sampler):
     target = start(sys.executable, "-c", script + (PROGRAMS / "split.py").read_text(), library)
     bounds = "--bounding-set=-ipc_lock,-sys_resource"
     limited = Tool("prlimit", "--nofile=256", "--memlock=65536", "setpriv", bounds)
-    stacks = record(sampler, target.pid, "-d", "1.5", "-r", "199", by=limited)
+    with stackpeek.Symbolizer() as other_tool:
+        other_tool.watch(start("sh", "-c", "echo ready; read line").pid)  # takes perf's allowance
+        stacks = record(sampler, target.pid, "-d", "1.5", "-r", "199", by=limited)
     assert samples_in(stacks, "three_parts", "real_heavy") > stacks.total() / 2 > 25
 
 

@@ -6,6 +6,7 @@ import os
 import struct
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from stackpeek import _core
@@ -85,7 +86,7 @@ class TaskEvents:
                 if cpu in self._rings:
                     fcntl.ioctl(number, _SET_OUTPUT, self._rings[cpu][0].number)
                 else:
-                    self._rings[cpu] = event, mmap.mmap(number, (1 + _RING_PAGES) * mmap.PAGESIZE)
+                    self._rings[cpu] = event, _map_ring(number)
         except OSError as error:
             if error.errno != errno.ESRCH:  # the thread has exited meanwhile
                 raise _explain(error, what) from None
@@ -118,6 +119,16 @@ class TaskEvents:
         self._rings.clear()
         for descriptor in self.descriptors:
             descriptor.close()
+
+
+def _map_ring(event: int) -> mmap.mmap:
+    """The allowance is the user's, so another of their tools may have taken it."""
+    pages = _RING_PAGES
+    while pages > 1:
+        with suppress(PermissionError):
+            return mmap.mmap(event, (1 + pages) * mmap.PAGESIZE)
+        pages //= 2
+    return mmap.mmap(event, 2 * mmap.PAGESIZE)
 
 
 def _explain(error: OSError, what: str) -> StackpeekError:
