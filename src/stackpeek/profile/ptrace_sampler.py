@@ -102,7 +102,8 @@ class PtraceSampler:
     def _refresh(self, sampler: ThreadSampler) -> None:
         sampler.has_strayed = False
         unloads, events = sampler.polled.unloads, sampler.polled.events()
-        if sampler.polled.unloads != unloads:
+        # What is new may lie where a library lay before, which the samples still took it for.
+        if sampler.polled.unloads != unloads or (unloads and events):
             self._dropped += sum(sample[-1] for sample in sampler.pending)
             sampler.pending.clear()
         self._count(sampler)
