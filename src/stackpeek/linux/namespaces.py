@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 
 from stackpeek.errors import NoSuchProcessError
 from stackpeek.linux import rights
-from stackpeek.linux.descriptor import Descriptor, open_path
+from stackpeek.linux.descriptor import Descriptor, open_path, read_file
 from stackpeek.linux.status import Status
 
 PROCFS = "/proc"
@@ -45,6 +46,13 @@ def family(pid: int, procfs: str) -> list[Status]:
     for member in members:
         members += children.pop(member.process_id, [])
     return members
+
+
+def in_cgroup(top: str) -> Iterator[int]:
+    """The PIDs in a cgroup and in all below it. One outside our PID namespace is 0."""
+    for folder, _, _ in os.walk(top):
+        with suppress(OSError):
+            yield from map(int, read_file(f"{folder}/cgroup.procs").split())
 
 
 def _namespace(directory: str, levels_up: int = 0) -> int:

@@ -34,6 +34,11 @@ class Sleep(NamedTuple):
     stack_pointer: int
     pc: int
 
+    def registers(self, architecture: Architecture) -> dict[int, int]:
+        """Those that the kernel shows, by their DWARF numbers."""
+        known = dict(zip(architecture.call_arguments, self.arguments, strict=False))
+        return known | {architecture.stack_pointer: self.stack_pointer}
+
 
 def read_sleep(process: LiveProcess, tid: int, architecture: Architecture) -> Sleep | None:
     """None if the thread is running or gone."""

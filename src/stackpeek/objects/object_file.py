@@ -122,15 +122,15 @@ class ObjectFile:
         return faults
 
 
-def open_named(path: str) -> Descriptor:
+def open_named(
+    path: str, remedy: str = "Check the path; a container's files lie under /proc/PID/root."
+) -> Descriptor:
     """Open a file that the user named."""
     try:
         return open_regular(path)
     except (OSError, ValueError) as error:
-        raise BadFileError(
-            f"cannot open {path}: {getattr(error, 'strerror', error)}. Check the path; a "
-            "container's files lie under /proc/PID/root."
-        ) from None
+        cause = getattr(error, "strerror", error)
+        raise BadFileError(f"cannot open {path}: {cause}. {remedy}") from None
 
 
 def open_given(path: str, context: Context) -> ObjectFile:

@@ -1,11 +1,9 @@
 """Which processes a scope names."""
 
 import os
-from contextlib import suppress
 
 from stackpeek.errors import BadFileError
 from stackpeek.linux import namespaces
-from stackpeek.linux.descriptor import read_file
 from stackpeek.linux.process import LiveProcess
 from stackpeek.profile.settings import Scope
 
@@ -35,9 +33,5 @@ def at_first(scope: Scope) -> set[int]:
 
 
 def by_now(scope: Scope) -> set[int]:
-    """Those of the cgroup and of all below it. A process outside our PID namespace has the id 0."""
-    found: set[int] = set()
-    for folder, _, _ in os.walk(scope.cgroup) if scope.cgroup else ():
-        with suppress(OSError):
-            found.update(map(int, read_file(f"{folder}/cgroup.procs").split()))
-    return found - {0, os.getpid()}
+    """Those of its cgroup."""
+    return set(namespaces.in_cgroup(scope.cgroup) if scope.cgroup else ()) - {0, os.getpid()}

@@ -204,8 +204,8 @@ class Session:
 
     def profile(self, title: str) -> Profile:
         """Of all samples so far."""
-        counted = [(s, n) for s, n in zip(self._named(), self._tally.counts(), strict=True)]
-        counted = [(stack, 0 if stack.program.is_hidden else n) for stack, n in counted]
+        pairs = zip(self._named(), self._tally.counts(), strict=True)
+        counted = [(stack, 0 if stack.program.is_hidden else n) for stack, n in pairs]
         # A kernel thread has no program, and nor has a process in the midst of its exec or exit.
         programs = {stack.program.name for stack, n in counted if n}
         is_mixed = len(programs if self._scope.everything else programs - {""}) > 1

@@ -234,8 +234,7 @@ class ThreadSampler:
     def _sleeping(self, tid: int, thread: _Thread, sleep: Sleep) -> int | None:
         duties, architecture = self._duties, self._duties.architecture
         kernel = [duties.number_sleep(self._kernel.read(tid))] if duties.native else []
-        registers = dict(zip(architecture.call_arguments, sleep.arguments, strict=False))
-        registers[architecture.stack_pointer] = sleep.stack_pointer
+        registers = sleep.registers(architecture)
         target = self._target(tid, thread)
         outcome = duties.tally.read_unstopped(
             target, sleep.pc, registers, sleep.stack_pointer, kernel

@@ -112,8 +112,7 @@ class LiveCapturer:
     def _of_sleeper(
         self, status: Status, sleep: Sleep, copy: Copy, kernel: tuple[Frame, ...]
     ) -> Capture:
-        registers = dict(zip(self._architecture.call_arguments, sleep.arguments, strict=False))
-        registers[self._architecture.stack_pointer] = sleep.stack_pointer
+        registers = sleep.registers(self._architecture)
         state = status.state.replace("R", "S")
         return Capture(status.ids[-1], status.name, state, sleep, copy, registers, sleep.pc, kernel)
 

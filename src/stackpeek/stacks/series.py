@@ -33,31 +33,31 @@ def dump_all(
     looks: dict[int, list[Look]] = {pid: [] for pid in pids}
     errors: dict[int, StackpeekError] = {}
     pause = schedule.interval * (schedule.repeat > 1)
-    todo = [
+    remaining = [
         (pid, pause * (turn > 0 and pid == pids[0]))
         for turn in range(schedule.repeat)
         for pid in pids
     ]
 
     def keep(outcome: Outcome) -> None:
-        pid, _ = todo.pop(0)
+        pid, _ = remaining.pop(0)
         if isinstance(outcome, Look):
             looks[pid].append(outcome)
         else:
             errors[pid] = outcome[0]
 
-    while todo:
-        jobs = [partial(_look, pid, wait, context, request) for pid, wait in todo]
+    while remaining:
+        jobs = [partial(_look, pid, wait, context, request) for pid, wait in remaining]
         try:
             for outcome in run(jobs, _SHARE_WITH_FILES * schedule.timeout + pause):
                 keep(outcome)
                 if len(errors) == len(pids) and not any(looks.values()):
-                    todo.clear()
+                    remaining.clear()
                     break
         except TimeoutError:
-            late = todo[0][0]
+            late = remaining[0][0]
             keep(_without_files(late, context, request, schedule.timeout, run))
-            todo[:] = [job for job in todo if job[0] != late]
+            remaining[:] = [job for job in remaining if job[0] != late]
     return {pid: _summed_up(looks[pid], errors.get(pid)) or errors[pid] for pid in pids}
 
 

@@ -30,7 +30,7 @@ def test_frames_are_those_from_before_dwz(before, folder, form):
 
 def test_relative_link_starts_where_a_build_id_entry_leads(before, folder):
     (folder / "debug/usr/bin").mkdir(parents=True)
-    after = compress(before, folder / "debug/usr/bin", "-r", common="../../shared")
+    after = compress(before, folder / "debug/usr/bin", "-r", common="../../common.debug")
     entry = folder / "debug" / toolchain.build_id_path(after)
     entry.parent.mkdir(parents=True)
     entry.symlink_to("../../usr/bin/a")

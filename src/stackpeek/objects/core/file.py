@@ -5,20 +5,20 @@ from bisect import bisect_right
 
 from stackpeek.errors import BadFileError, UnsupportedError
 from stackpeek.linux.architecture import BY_ELF_MACHINE
-from stackpeek.linux.descriptor import Descriptor
-from stackpeek.linux.root import open_regular
 from stackpeek.objects.core.notes import Notes
 from stackpeek.objects.elf.headers import ET_CORE, PT_NOTE, Elf, NotElfError, Segment
+from stackpeek.objects.object_file import open_named
 
 _COMPRESSED = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz"}
 _LARGEST_READ = 1 << 30
+_WHERE_TO = "Give the path of a core file; /proc/sys/kernel/core_pattern says where those go."
 _WHERE_FROM = "Give one from the kernel or from gcore; `coredumpctl dump` extracts systemd's."
 
 
 class CoreFile:
     def __init__(self, path: str) -> None:
         self.path = path
-        self._file = _open(path)
+        self._file = open_named(path, _WHERE_TO)
         self.written = os.fstat(self._file.number).st_mtime
         start = os.pread(self._file.number, 8, 0)
         if method := next((m for magic, m in _COMPRESSED.items() if start.startswith(magic)), None):
@@ -86,13 +86,3 @@ class CoreFile:
                 break
             data += piece
         return data
-
-
-def _open(path: str) -> Descriptor:
-    try:
-        return open_regular(path)
-    except (OSError, ValueError) as error:
-        raise BadFileError(
-            f"cannot open {path}: {getattr(error, 'strerror', error)}. Give the path of a core "
-            "file; /proc/sys/kernel/core_pattern says where those go."
-        ) from None

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 from stackpeek.errors import BadFileError, StackpeekError, UnsupportedError
 from stackpeek.linux import namespaces
-from stackpeek.linux.descriptor import Descriptor, open_path, read_file
+from stackpeek.linux.descriptor import Descriptor, open_path
 from stackpeek.linux.forks import fork_safe_lock
 from stackpeek.linux.perf import TaskEvents
 from stackpeek.linux.process import LiveProcess
@@ -123,9 +123,7 @@ class Watcher:
                 raise BadFileError(f"{cgroup} is no cgroup. Name a folder under /sys/fs/cgroup.")
             with open_path(cgroup) as directory:
                 self._events.follow_cgroup(directory)
-            for folder, _, _ in os.walk(cgroup):
-                with suppress(OSError):
-                    yield from map(int, read_file(f"{folder}/cgroup.procs").split())
+            yield from namespaces.in_cgroup(cgroup)
         else:
             self._events.follow_all()
             yield from (status.process_id for status in namespaces.processes(procfs))
