@@ -52,7 +52,7 @@ def test_user_gets_the_other_sampler_and_is_told_why(start, library):
     user = as_user()
     script = shutil.copy(PROGRAMS / "split.py", library.parent)
     target = start(*AS_USER, pythons.find("debian"), script, library)
-    result = user.run("record", target.pid, "-d", "1", "-r", "499", "-f", "folded", "-o", "-")
+    result = user.run("record", target.pid, "-d", "4", "-r", "499", "-f", "folded", "-o", "-")
     assert "sampled with ptrace" in result.stderr.splitlines()[0]
     assert "since BPF needs CAP_BPF" in result.stderr.splitlines()[0]
     assert_split(parse(result.stdout), "ptrace")
