@@ -187,6 +187,16 @@ class Crash(NamedTuple):
     """The address that could not be used."""
 
 
+class Container(NamedTuple):
+    """What a process runs in. Enroot, Apptainer and Charliecloud give neither id nor name."""
+
+    runtime: str | None
+    id: str | None = None
+    name: str | None = None
+    pod: str | None = None
+    """As NAMESPACE/NAME."""
+
+
 class Process(NamedTuple):
     """One process at one time."""
 
@@ -206,6 +216,30 @@ class Process(NamedTuple):
     """None unless they were asked for."""
     core: str | None = None
     crash: Crash | None = None
+    container: Container | None = None
+    slurm_job: int | None = None
+    rank: int | None = None
+    world_size: int | None = None
+    """How many ranks its launcher started."""
+    helper_of: int | None = None
+    """For a data loader or a wrapping shell, the PID of the rank's own process."""
+
+
+class Member(NamedTuple):
+    """A process of a group."""
+
+    host: str | None
+    pid: int
+    rank: int | None
+
+
+class Group(NamedTuple):
+    """Processes whose main threads are at the same place."""
+
+    ranks: tuple[int, ...]
+    members: tuple[Member, ...]
+    outlier: bool
+    """Whether it differs from a majority."""
 
 
 class Failure(NamedTuple):
@@ -220,6 +254,8 @@ class Report(NamedTuple):
 
     processes: tuple[Process, ...]
     errors: tuple[Failure, ...] = ()
+    groups: tuple[Group, ...] = ()
+    """Empty for a single process."""
 
 
 class Stack(NamedTuple):
