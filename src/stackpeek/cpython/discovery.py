@@ -27,7 +27,7 @@ class Python(NamedTuple):
     may_start: bool = False
 
 
-class _Load(NamedTuple):
+class Load(NamedTuple):
     file: ObjectFile
     bias: int
 
@@ -56,10 +56,10 @@ def find_python(space: AddressSpace, memory: Memory, program: Mapping | None) ->
 
 def exports_python(file: ObjectFile) -> bool:
     # A program that only links to libpython may hold a copy of a variable, but no code.
-    return bool(_Load(file, 0).address_of(b"Py_GetVersion") or file.elf.section(".PyRuntime"))
+    return bool(Load(file, 0).address_of(b"Py_GetVersion") or file.elf.section(".PyRuntime"))
 
 
-def _candidates(space: AddressSpace, program: Mapping | None) -> Iterator[_Load]:
+def _candidates(space: AddressSpace, program: Mapping | None) -> Iterator[Load]:
     """Any module may hold the interpreter. Trying the likely ones first spares opening the rest."""
 
     def is_program(mapping: Mapping) -> bool:
@@ -68,9 +68,9 @@ def _candidates(space: AddressSpace, program: Mapping | None) -> Iterator[_Load]
     def is_unlikely(mapping: Mapping) -> bool:
         return not (is_program(mapping) or "python" in posixpath.basename(mapping.name)[:9])
 
-    loads: dict[_Load, bool] = {}
+    loads: dict[Load, bool] = {}
     for mapping in sorted((m for m in space.mappings if m.executable), key=is_unlikely):
-        if (found := space.load_of(mapping)) and (load := _Load(*found)) not in loads:
+        if (found := space.load_of(mapping)) and (load := Load(*found)) not in loads:
             loads[load] = is_program(mapping)
             if exports_python(load.file):
                 yield load
@@ -82,7 +82,7 @@ def _candidates(space: AddressSpace, program: Mapping | None) -> Iterator[_Load]
             yield load
 
 
-def _inspect(load: _Load, memory: Memory) -> Python | None:
+def _inspect(load: Load, memory: Memory) -> Python | None:
     section = load.file.elf.section(".PyRuntime")
     address = load.address_of(b"_PyRuntime") or (section and load.bias + section.address) or None
     release = _release(load, address, memory)
@@ -112,7 +112,7 @@ def _inspect(load: _Load, memory: Memory) -> Python | None:
     return Python(version, Runtime(objects, address, load.file, load.address_of))
 
 
-def _release(load: _Load, runtime: int | None, memory: Memory) -> tuple[str, bool] | None:
+def _release(load: Load, runtime: int | None, memory: Memory) -> tuple[str, bool] | None:
     """The version, and whether the build is free-threaded."""
     block = memory.read(runtime, 24) if runtime else b""
     if block.startswith(_DEBUG_OFFSETS_COOKIE):

@@ -1,0 +1,120 @@
+"""Where a process stands in its job: its container, its rank, and whose helper it is."""
+
+import posixpath
+from functools import cached_property
+from typing import NamedTuple
+
+from stackpeek.errors import StackpeekError
+from stackpeek.jobs.claims import Claim, claims_in, number_in
+from stackpeek.jobs.environment import environment_of
+from stackpeek.linux import namespaces
+from stackpeek.linux.process import LiveProcess
+from stackpeek.model import Container
+from stackpeek.objects.context import Context
+from stackpeek.objects.spaces.live import LiveSpace
+
+# Of the processes that share a rank, the one with the first of these does the work.
+_LIBRARIES_BY_WEIGHT = (
+    ("libtorch", "libnccl", "librccl", "libmpi", "libjax", "xla_extension", "libtensorflow"),
+    ("libpython", "python"),
+)
+_WRAPPERS = frozenset(("sh", "bash", "dash", "zsh", "busybox", "tini", "timeout", "time", "tee"))
+
+
+class Identity(NamedTuple):
+    """The fields have the names and meanings that they have in a Process."""
+
+    container: Container | None = None
+    slurm_job: int | None = None
+    rank: int | None = None
+    world_size: int | None = None
+    helper_of: int | None = None
+
+
+class _Facts(NamedTuple):
+    environment: dict[str, str]
+    claims: list[Claim]
+    weight: int
+    """The lower, the likelier to be a rank's own process."""
+
+
+class Identifier:
+    """It remembers what it has read, so it is good for one look at a machine."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context._replace(warn=lambda _: None, debuginfod=None)
+        self._facts: dict[int, _Facts] = {}
+
+    def of(self, pid: int, space: LiveSpace | None = None) -> Identity:
+        """What cannot be read is None. A `space` that is at hand spares opening another."""
+        environment = self._facts_of(pid, space).environment
+        identity = Identity(None, number_in(environment, "SLURM_JOB_ID"))
+        if not self._facts_of(pid).claims:
+            return identity
+        first, claim = self._first_of_rank(pid)
+        if (leader := self._leader(first, claim)) is None:
+            return identity
+        helper_of = None if leader == pid else leader
+        return identity._replace(rank=claim.rank, world_size=claim.world_size, helper_of=helper_of)
+
+    def _facts_of(self, pid: int, space: LiveSpace | None = None) -> _Facts:
+        if pid not in self._facts:
+            try:
+                space = space or LiveSpace(LiveProcess(pid, self._context.procfs), self._context)
+                environment = environment_of(space)
+                claims = claims_in(environment)
+                self._facts[pid] = _Facts(environment, claims, _weight(space) if claims else 0)
+            except StackpeekError:
+                self._facts[pid] = _Facts({}, [], 0)
+        return self._facts[pid]
+
+    @cached_property
+    def _parents(self) -> dict[int, int]:
+        everyone = namespaces.processes(self._context.procfs)
+        return {s.process_id: s.numbers("PPid")[0] for s in everyone if not s.has_exited}
+
+    @cached_property
+    def _children(self) -> dict[int, list[int]]:
+        children: dict[int, list[int]] = {}
+        for child, parent in self._parents.items():
+            children.setdefault(parent, []).append(child)
+        return children
+
+    def _first_of_rank(self, pid: int) -> tuple[int, Claim]:
+        """The ancestor that the innermost launcher started, and what that launcher told it."""
+        claims = self._facts_of(pid).claims
+        for _ in self._parents:  # PIDs that are reused during the listing could make a loop
+            parent = self._parents.get(pid)
+            inherited = self._facts_of(parent).claims if parent else []
+            if new := [claim for claim in claims if claim not in inherited]:
+                return pid, new[0]
+            pid, claims = parent or 0, inherited
+        return pid, claims[0]
+
+    def _leader(self, first: int, claim: Claim) -> int | None:
+        """The rank's own process, or None where these processes only launch other ranks."""
+        family = [first]
+        for member in family:
+            for child in self._children.get(member, ()):
+                if not self._facts_of(child).claims:
+                    continue
+                start, theirs = self._first_of_rank(child)
+                if start == first:
+                    family.append(child)
+                elif not _are_peers(claim, theirs):
+                    return None
+        return min(family, key=lambda member: self._facts_of(member).weight)
+
+
+def _are_peers(one: Claim, other: Claim) -> bool:
+    """As when rank 0 starts the other ranks itself."""
+    is_one_job = (one.launcher, one.world_size) == (other.launcher, other.world_size)
+    return is_one_job and one.rank != other.rank
+
+
+def _weight(space: LiveSpace) -> int:
+    files = {posixpath.basename(m.name) for m in space.mappings if m.executable}
+    for weight, prefixes in enumerate(_LIBRARIES_BY_WEIGHT):
+        if any(name.startswith(prefixes) for name in files):
+            return weight
+    return len(_LIBRARIES_BY_WEIGHT) + bool(files & _WRAPPERS)
