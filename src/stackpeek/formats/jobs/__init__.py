@@ -1,0 +1,1 @@
+"""Whole jobs as text and pages, and what collectors send."""
