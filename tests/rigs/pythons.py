@@ -45,7 +45,7 @@ def find(name):
     if origin == "debug":
         return needs.file("/usr/bin/python3-dbg", "python3-dbg")
     if origin == "musl":
-        return next(_installed(name, _build_on_musl).glob("Python-*/python"))
+        return next(installed(name, _build_on_musl).glob("Python-*/python"))
     if origin == "pyenv":
         found = sorted(_PYENV.glob(f"{release}.*/bin/python"))
         return found[-1] if found else pytest.skip(f"needs `pyenv install {release}`")
@@ -53,7 +53,7 @@ def find(name):
     return from_conda(name, f"python={release.rstrip('t')}={build}") / "bin/python"
 
 
-def _installed(name, install):
+def installed(name, install):
     prefix = _CACHE / name
     _CACHE.mkdir(parents=True, exist_ok=True)
     with open(_CACHE / f"{name}.lock", "w") as lock:
@@ -69,7 +69,7 @@ def from_conda(name, *packages):
     def install(prefix):
         toolchain.run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *packages)
 
-    return _installed(name, install)
+    return installed(name, install)
 
 
 def with_package(name, package):
@@ -79,7 +79,7 @@ def with_package(name, package):
         options = ["--only-binary=:all:", "--python-version={}.{}".format(*version(name))]
         toolchain.run(sys.executable, "-m", "pip", "install", "-t", prefix, *options, package)
 
-    return _installed(f"{name}-{package}", install)
+    return installed(f"{name}-{package}", install)
 
 
 def _build_on_musl(prefix):

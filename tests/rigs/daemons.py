@@ -1,0 +1,79 @@
+"""A place for daemons, from which they reach no network and none of the machine's sockets."""
+
+import subprocess
+from contextlib import ExitStack
+
+from tests.rigs import needs
+from tests.rigs.targets import Target, in_namespaces, wait_until
+
+
+class Enclosure:
+    """Network, mount and UTS namespaces, with only loopback and an empty /run.
+
+    `setup` is a shell script that runs in there first. `flags` are more options for unshare; with
+    OWN_PIDS, nothing that was started inside outlives the enclosure.
+    """
+
+    def __init__(self, folder, setup="", flags=(), environment=None):
+        needs.root()
+        self.folder, self.environment = folder, environment
+        script = f"{needs.program('ip')} link set lo up; mount -t tmpfs -o mode=755 run /run\n"
+        script += f"{setup}\necho ready\n"
+        # As PID 1 it must collect orphans, which a shell does while it waits.
+        script += "exec 3<&0; cat <&3 & wait"
+        self._exits = ExitStack()
+        self.holder = self._exits.enter_context(
+            Target(in_namespaces(script, "--net", "--uts", *flags), cwd=folder, env=environment)
+        )
+        spaces = ("--net", "--mount", "--uts", *["--pid"] * ("--pid" in flags))
+        self.enter = ("nsenter", "-t", str(self.holder.pid), *spaces, "--wd")
+        """Put before a command, this runs it inside."""
+        self._is_forked = "--pid" in flags
+        self._daemons = {}
+
+    def attempt(self, *command, **options):
+        options = {"capture_output": True, "text": True, "timeout": 120} | options
+        options.setdefault("env", self.environment)
+        return subprocess.run([*self.enter, *map(str, command)], **options)
+
+    def run(self, *command, **options):
+        result = self.attempt(*command, **options)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def spawn(self, name, *command):
+        """Starts a daemon that stays in the foreground. Its output goes to NAME.log."""
+        with open(self.folder / f"{name}.log", "w") as log:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            command = [*self.enter, *map(str, command)]
+            daemon = subprocess.Popen(command, env=self.environment, **streams)
+        self._daemons[name] = daemon
+        return daemon
+
+    def wait_for(self, *command):
+        """Until the command succeeds. A daemon that ends meanwhile fails the test with its log."""
+
+        def succeeds():
+            for name, daemon in self._daemons.items():
+                assert daemon.poll() is None, (self.folder / f"{name}.log").read_text()
+            return self.attempt(*command).returncode == 0
+
+        wait_until(succeeds)
+
+    def close(self):
+        if self._is_forked:  # we hold only their nsenter, which ends when they do
+            self._exits.close()
+        for daemon in reversed(self._daemons.values()):
+            daemon.terminate()
+            try:
+                daemon.wait(15)
+            except subprocess.TimeoutExpired:
+                daemon.kill()
+                daemon.wait()
+        self._exits.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
