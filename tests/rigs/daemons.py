@@ -1,7 +1,11 @@
 """A place for daemons, from which they reach no network and none of the machine's sockets."""
 
+import os
 import subprocess
-from contextlib import ExitStack
+import uuid
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
 
 from tests.rigs import needs
 from tests.rigs.targets import Target, in_namespaces, wait_until
@@ -77,3 +81,23 @@ class Enclosure:
 
     def __exit__(self, *_):
         self.close()
+
+
+@contextmanager
+def own_cgroups():
+    """A name for a parent cgroup. What a runtime makes of it, in any hierarchy, goes afterwards."""
+    name = f"stackpeek-test-{uuid.uuid4()}"
+    try:
+        yield name
+    finally:
+        mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
+        for top in (Path(m[1], name) for m in mounts if m[2] in ("cgroup", "cgroup2")):
+            for folder, _, _ in os.walk(top, topdown=False):
+                wait_until(partial(_is_removed, folder))
+
+
+def _is_removed(cgroup):
+    """The kernel refuses until the last process has quite gone."""
+    with suppress(OSError):
+        os.rmdir(cgroup)
+    return not os.path.exists(cgroup)

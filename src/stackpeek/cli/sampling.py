@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from stackpeek.cli import arguments, console
+from stackpeek.cli import arguments, console, targets
 from stackpeek.formats.terminal import printable
+from stackpeek.jobs import targets as jobs_targets
 from stackpeek.profile.settings import Scope, Settings
 
 if TYPE_CHECKING:
@@ -28,18 +29,8 @@ def _rate(text: str) -> int:
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    arguments.add_pids(parser)
-    arguments.add_ns_pid(parser)
+    targets.add_options(parser)
     parser.set_defaults(procfs="/proc")
-    parser.add_argument(
-        "--children",
-        "--subprocesses",
-        "-s",
-        action="store_true",
-        help="also the descendants that they have already; later ones are always followed",
-    )
-    parser.add_argument("--cgroup", metavar="PATH", help="the processes in it and below it")
-    parser.add_argument("--all", action="store_true", help="every process in sight")
     parser.add_argument(
         "-r", "--rate", type=_rate, default=99, metavar="HZ", help="samples a second (default: 99)"
     )
@@ -91,22 +82,20 @@ def profile_settings(options: argparse.Namespace) -> Settings:
 
 
 def scope_of(options: argparse.Namespace) -> Scope:
-    pids = arguments.resolve_pids(options)
-    scope = Scope(
-        tuple(pids), options.children, options.cgroup, options.all, tuple(options.command or ())
-    )
-    if scope.command and (pids or scope.cgroup or scope.everything):
+    if not options.command:
+        scope = jobs_targets.scope_of(targets.of(options))
+    elif targets.given(options).is_empty:
+        scope = Scope(children=options.children, command=tuple(options.command))
+    else:
         options.parser.error("give either a command or processes that run already")
-    if not (pids or scope.cgroup or scope.everything or scope.command):
-        command = ", or a command after --" * ("COMMAND" in (options.parser.usage or ""))
-        options.parser.error(f"name the processes: give a PID, --cgroup or --all{command}")
-    return scope._replace(diverts_output=options.json or vars(options).get("output") == "-")
+    return scope._replace(
+        diverts_output=options.json or vars(options).get("output") == "-",
+        title=" ".join(scope.command) or targets.title(targets.given(options)),
+    )
 
 
 def title_of(scope: Scope) -> str:
-    pids = f"process{'es' * (len(scope.pids) > 1)} {', '.join(map(str, scope.pids))}"
-    parts = [pids] * bool(scope.pids) + [f"cgroup {scope.cgroup}"] * bool(scope.cgroup)
-    return "all processes" if scope.everything else " ".join(scope.command) or " and ".join(parts)
+    return scope.title
 
 
 class Run:

@@ -27,6 +27,10 @@ def in_pid_namespace() -> bool:
     return os.stat("/proc/self/ns/pid").st_ino != _INITIAL_PID_NAMESPACE
 
 
+def process_ids(procfs: str) -> list[int]:
+    return [int(name) for name in os.listdir(procfs) if name.isdigit()]
+
+
 def processes(procfs: str) -> Iterator[Status]:
     for name in os.listdir(procfs):
         if name.isdigit():
@@ -46,6 +50,16 @@ def family(pid: int, procfs: str) -> list[Status]:
     for member in members:
         members += children.pop(member.process_id, [])
     return members
+
+
+def with_descendants(pids: set[int], procfs: str) -> set[int]:
+    children: dict[int, list[int]] = {}
+    for status in processes(procfs):
+        children.setdefault(status.numbers("PPid")[0], []).append(status.process_id)
+    found = list(pids)
+    for pid in found:
+        found += children.pop(pid, [])
+    return set(found)
 
 
 def in_cgroup(top: str) -> Iterator[int]:

@@ -77,15 +77,16 @@ class BpfSampler:
         for descriptor in self._events.descriptors:
             self._poller.register(descriptor.number, select.POLLIN)
         self._programs.on_python = self._set_member
-        self._listed = members.at_first(scope)
-        for pid in self._listed:
+        first = members.at_first(scope)
+        self._listed = first & members.by_now(scope)
+        for pid in first:
             self._adopt(pid)
 
         def load(kind: int, call_number: int | None) -> Descriptor:
             writer = program.SampleWriter(maps, types, architecture)
             return bpf.load(kind, writer.write(scope.everything, settings.native, call_number))
 
-        pids = None if scope.everything else sorted(self._listed)
+        pids = None if scope.everything else sorted(first)
         self._links += triggers.attach(
             settings.event, settings.rate, pids, load, architecture, context
         )
@@ -113,8 +114,8 @@ class BpfSampler:
                 self._apply(event)
         self._drain(self._events.read_until)
         programs.attend()
-        if self._scope.cgroup and time.monotonic() > self._next_listing:
-            self._follow_cgroup()
+        if self._scope.can_be_joined and time.monotonic() > self._next_listing:
+            self._follow_joiners()
 
     def _concerns_us(self, event: Event) -> bool:
         runs = self._programs.runs
@@ -139,8 +140,8 @@ class BpfSampler:
                 self._adopt(pid)
             self._programs.begin(pid, is_hidden=pid in self._launching)
 
-    def _follow_cgroup(self) -> None:
-        """For those that are moved into it, or out."""
+    def _follow_joiners(self) -> None:
+        """For those that are moved into a cgroup or container, or out."""
         self._next_listing = time.monotonic() + _SECONDS_BETWEEN_LISTINGS
         before, self._listed = self._listed, members.by_now(self._scope)
         for pid in self._listed - before:

@@ -2,36 +2,45 @@
 
 import os
 
-from stackpeek.errors import BadFileError
+from stackpeek.errors import NoSuchProcessError, StackpeekError
 from stackpeek.linux import namespaces
 from stackpeek.linux.process import LiveProcess
 from stackpeek.profile.settings import Scope
 
-_MOUNTS = "/sys/fs/cgroup"
-
 
 def checked(scope: Scope) -> Scope:
-    """With each process's own PID for a thread's id, and the cgroup's whole path."""
-    processes = [LiveProcess(pid) for pid in scope.pids]
-    for process in processes:
-        process.read_maps()
-        process.open_memory()  # says which right is missing, if one is
-    cgroup = scope.cgroup
-    if cgroup is not None:
-        folders = (os.path.abspath(cgroup), f"{_MOUNTS}/{cgroup}", f"{_MOUNTS}/unified/{cgroup}")
-        cgroup = next((f for f in folders if os.path.isfile(f"{f}/cgroup.procs")), None)
-        if cgroup is None:
-            raise BadFileError(f"{scope.cgroup} is no cgroup. Name a folder under {_MOUNTS}.")
-    return scope._replace(pids=tuple(process.pid for process in processes), cgroup=cgroup)
+    """With each process's own PID for a thread's id."""
+    if scope.named:
+        _require_one_readable(scope.named())
+    return scope._replace(pids=tuple(map(_readable, scope.pids)))
+
+
+def _readable(pid: int) -> int:
+    process = LiveProcess(pid)
+    process.read_maps()
+    process.open_memory()  # says which right is missing, if one is
+    return process.pid
+
+
+def _require_one_readable(pids: set[int]) -> None:
+    failure: StackpeekError = NoSuchProcessError("its processes have exited. Look while it runs.")
+    for pid in sorted(pids):
+        try:
+            _readable(pid)
+            return
+        except StackpeekError as error:
+            failure = error
+    raise failure
 
 
 def at_first(scope: Scope) -> set[int]:
     found = set(scope.pids) | by_now(scope)
-    for pid in scope.pids if scope.children else ():
-        found.update(status.process_id for status in namespaces.family(pid, namespaces.PROCFS))
+    if scope.children:
+        found = namespaces.with_descendants(found, namespaces.PROCFS)
     return found - {os.getpid()}
 
 
 def by_now(scope: Scope) -> set[int]:
-    """Those of its cgroup."""
-    return set(namespaces.in_cgroup(scope.cgroup) if scope.cgroup else ()) - {0, os.getpid()}
+    """Those of its cgroups, containers and jobs."""
+    found = {pid for cgroup in scope.cgroups for pid in namespaces.in_cgroup(cgroup)}
+    return (found | (scope.named() if scope.named else set())) - {0, os.getpid()}

@@ -128,7 +128,7 @@ class PtraceSampler:
         """Look for new threads and processes, within a share of the time."""
         started = time.monotonic()
         if started < self._next_listing or not (
-            self._births or self._scope.cgroup or not self._leads
+            self._births or self._scope.can_be_joined or not self._leads
         ):
             return
         found = set() if self._leads else set(self._programs.runs)

@@ -131,8 +131,8 @@ class Session:
         """Whether there is nothing left to sample, and nothing can come."""
         if self.command:
             return self.command.status() is not None
-        if self._scope.cgroup:
-            return not os.path.isdir(self._scope.cgroup)
+        if any(map(os.path.isdir, self._scope.cgroups)):
+            return False
         return not self._scope.everything and not self._programs.runs
 
     def advance(self, seconds: float) -> None:

@@ -1,5 +1,6 @@
 """What a profile or a trace is of."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 
@@ -9,10 +10,18 @@ class Scope(NamedTuple):
     pids: tuple[int, ...] = ()
     children: bool = False
     """Whether the descendants that they have already do."""
-    cgroup: str | None = None
+    cgroups: tuple[str, ...] = ()
+    """Their folders."""
     everything: bool = False
     command: tuple[str, ...] = ()
     diverts_output: bool = False
+    title: str = ""
+    named: Callable[[], set[int]] | None = None
+    """Gives the processes that the named containers and jobs have by now."""
+
+    @property
+    def can_be_joined(self) -> bool:
+        return bool(self.cgroups or self.named)
 
 
 class Settings(NamedTuple):

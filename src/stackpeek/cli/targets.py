@@ -1,0 +1,72 @@
+"""The options that name processes."""
+
+import argparse
+
+from stackpeek.cli import arguments
+from stackpeek.jobs.targets import Targets, title
+
+__all__ = ["add_options", "given", "of", "title"]
+
+
+def _name(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("the name is empty. `stackpeek ps` shows what runs here")
+    return text
+
+
+def _job(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 11 and int(text) > 0):
+        raise argparse.ArgumentTypeError(
+            f"'{text}' is not a job id. Give the number that `squeue -o %A` shows"
+        )
+    return int(text)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("targets")
+    group.add_argument("pids", nargs="*", type=arguments.pid, metavar="PID", help="as on the host")
+    for flags, kind, metavar, text in (
+        (("-p", "--pid"), arguments.pid, "PID", "the same as a bare PID"),
+        (("--container",), _name, "NAME", "a container, by its name or the start of its id"),
+        (("--pod",), _name, "[NAMESPACE/]NAME", "a pod's containers, or those of --container"),
+        (("--cgroup",), _name, "PATH", "the processes in it and below it"),
+    ):
+        group.add_argument(
+            *flags, action="append", type=kind, default=[], metavar=metavar, help=text
+        )
+    group.add_argument("--slurm-job", type=_job, metavar="ID", help="a job's processes")
+    group.add_argument(
+        "--ns-pid",
+        type=arguments.pid,
+        metavar="N",
+        help="the process whose PID is N inside; --container, --pod or a PID says in which",
+    )
+    group.add_argument(
+        "--children", "--subprocesses", "-s", action="store_true", help="also their descendants"
+    )
+    group.add_argument("--all", action="store_true", help="every process in sight")
+
+
+def given(options: argparse.Namespace) -> Targets:
+    """It may be empty."""
+    return Targets(
+        pids=(*options.pids, *options.pid),
+        containers=tuple(options.container),
+        cgroups=tuple(options.cgroup),
+        pods=tuple(options.pod),
+        slurm_job=options.slurm_job,
+        children=options.children,
+        ns_pid=options.ns_pid,
+        everything=options.all,
+    )
+
+
+def of(options: argparse.Namespace) -> Targets:
+    targets = given(options)
+    if targets.is_empty:
+        command = ", or a command after --" * ("COMMAND" in (options.parser.usage or ""))
+        options.parser.error(
+            "name the processes: give a PID, --container, --pod, --cgroup, --slurm-job or "
+            f"--all{command}"
+        )
+    return targets

@@ -1,0 +1,124 @@
+"""From what the user names to the processes on this machine."""
+
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from stackpeek.errors import NoSuchProcessError
+from stackpeek.linux import cgroups, namespaces
+from stackpeek.linux.status import Status
+
+if TYPE_CHECKING:
+    from stackpeek.jobs.containers.selection import Selection
+    from stackpeek.profile.settings import Scope
+
+
+class Targets(NamedTuple):
+    """They add up, except that `containers` narrows `pods`, and `ns_pid` picks inside."""
+
+    pids: tuple[int, ...] = ()
+    containers: tuple[str, ...] = ()
+    cgroups: tuple[str, ...] = ()
+    pods: tuple[str, ...] = ()
+    slurm_job: int | None = None
+    children: bool = False
+    ns_pid: int | None = None
+    everything: bool = False
+
+    @property
+    def is_empty(self) -> bool:
+        return self._replace(children=False) == Targets()
+
+
+def find(targets: Targets, procfs: str) -> list[int]:
+    """Raises a StackpeekError if there is none.
+
+    PIDs that were given come first and unchecked, so that each can fail by itself. The others are
+    never stackpeek itself, a kernel thread or a zombie.
+    """
+    given, selection = _resolve(targets, procfs)
+    found = _of_job(targets, procfs) | (selection.pids() if selection else set())
+    for cgroup in targets.cgroups:
+        found |= cgroups.members(cgroup, procfs)
+    if targets.everything:
+        found.update(namespaces.process_ids(procfs))
+    if targets.children:
+        found |= namespaces.with_descendants({*given, *found}, procfs)
+    pids = list(dict.fromkeys([*given, *sorted(_with_stacks(found, procfs))]))
+    if not pids:
+        raise NoSuchProcessError(
+            f"no process of {title(targets)} is in sight. See what runs with `stackpeek ps --all`."
+        )
+    return pids
+
+
+def scope_of(targets: Targets) -> "Scope":
+    """For a profile, which also takes the processes that join later."""
+    from stackpeek.profile.settings import Scope
+
+    procfs = namespaces.PROCFS
+    given, selection = _resolve(targets, procfs)
+    job = set(find(Targets(slurm_job=targets.slurm_job), procfs) if targets.slurm_job else ())
+
+    def named() -> set[int]:
+        job.intersection_update([pid for pid in job if os.path.exists(f"{procfs}/{pid}")])
+        return job | (selection.pids_by_now() if selection else set())
+
+    folders = tuple(map(cgroups.folder_of, targets.cgroups))
+    scope = Scope(tuple(given), targets.children, folders, targets.everything)
+    return scope._replace(named=named) if job or selection else scope
+
+
+def title(targets: Targets) -> str:
+    if targets.everything:
+        return "all processes"
+
+    def phrase(one: str, several: str, names: tuple[object, ...]) -> str:
+        return f"{several if names[1:] else one} {', '.join(map(str, names))}" if names else ""
+
+    inside = (
+        phrase("container", "containers", targets.containers),
+        phrase("pod", "pods", targets.pods),
+    )
+    places = [phrase("process", "processes", targets.pids), " of ".join(filter(None, inside))]
+    if targets.ns_pid:
+        around = " and ".join(filter(None, [places[0] and f"the container of {places[0]}", places[1]]))
+        places = [f"process {targets.ns_pid} in {around or 'a container'}"]
+    places.append(phrase("cgroup", "cgroups", targets.cgroups))
+    places.append(f"Slurm job {targets.slurm_job}" if targets.slurm_job else "")
+    return " and ".join(filter(None, places))
+
+
+def _resolve(targets: Targets, procfs: str) -> "tuple[list[int], Selection | None]":
+    """The single processes, and the containers that are wanted whole."""
+    selection = None
+    if targets.containers or targets.pods:
+        from stackpeek.jobs.containers.selection import Selection
+
+        selection = Selection(targets.containers, targets.pods, procfs)
+    if targets.ns_pid is None:
+        return list(targets.pids), selection
+    picked = [namespaces.to_host(targets.ns_pid, pid, procfs) for pid in targets.pids]
+    picked += selection.known_inside_as(targets.ns_pid) if selection else []
+    return picked or [namespaces.find_by_ns_pid(targets.ns_pid, procfs)], None
+
+
+def _of_job(targets: Targets, procfs: str) -> set[int]:
+    if targets.slurm_job is None:
+        return set()
+    from stackpeek.jobs import slurm_node
+
+    return set(slurm_node.members(targets.slurm_job, procfs))
+
+
+def _with_stacks(pids: set[int], procfs: str) -> set[int]:
+    found = set()
+    for pid in pids:
+        with suppress(OSError):
+            status = Status(f"{procfs}/{pid}/status")
+            # A main thread that has exited before the others shows no memory either.
+            if status.field("VmSize") or status.field("Threads") != "1":
+                found.add(status.process_id)
+    with suppress(OSError):  # a /proc of another PID namespace may not show us
+        found.discard(int(os.readlink(f"{procfs}/self")))
+    return found

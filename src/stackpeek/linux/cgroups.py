@@ -1,0 +1,47 @@
+"""The cgroups of a process, and the processes of a cgroup."""
+
+import os
+
+from stackpeek.errors import BadFileError
+from stackpeek.linux import namespaces
+from stackpeek.linux.descriptor import read_file
+
+_MOUNTS = "/sys/fs/cgroup"
+
+
+def paths_of(directory: str) -> list[str]:
+    """For /proc/PID, its path in each hierarchy, without repeats. Empty once it has gone."""
+    try:
+        lines = os.fsdecode(read_file(f"{directory}/cgroup")).split("\n")[:-1]
+    except OSError:
+        return []
+    return list(dict.fromkeys(line.split(":", 2)[-1] for line in lines))
+
+
+def folder_of(name: str) -> str:
+    """`name` is the folder itself, or a path as in /proc/PID/cgroup."""
+    hierarchies = sorted(os.listdir(_MOUNTS)) if os.path.isdir(_MOUNTS) else []
+    is_unified = "cgroup.procs" in hierarchies
+    tops = ["", "unified", *([] if is_unified else hierarchies)]
+    for folder in (os.path.abspath(name), *(f"{_MOUNTS}/{top}/{name}" for top in tops)):
+        if name and os.path.isfile(f"{folder}/cgroup.procs"):
+            return os.path.normpath(folder)
+    raise BadFileError(f"{name} is no cgroup. Name a folder under {_MOUNTS}.")
+
+
+def members(name: str, procfs: str) -> set[int]:
+    """The PIDs, as `procfs` has them, in a cgroup and in all below it."""
+    if namespaces.procfs_is_ours(procfs):
+        return set(namespaces.in_cgroup(folder_of(name))) - {0}
+    # cgroup.procs speaks in our own PIDs, so each process has to be asked instead.
+    path = os.path.normpath(f"/{name.lstrip('/')}")
+    if path.startswith(f"{_MOUNTS}/"):
+        path = path.removeprefix(_MOUNTS)
+        if not os.path.isfile(f"{_MOUNTS}/cgroup.procs"):  # the first part names a hierarchy
+            path = "/" + path[1:].partition("/")[2]
+    start = path.rstrip("/") + "/"
+    return {
+        pid
+        for pid in namespaces.process_ids(procfs)
+        if any(f"{each}/".startswith(start) for each in paths_of(f"{procfs}/{pid}"))
+    }

@@ -1,0 +1,83 @@
+"""A real dockerd and containerd, on a machine of their own: it has its own PIDs too."""
+
+import json
+import os
+from contextlib import contextmanager
+
+from tests.rigs import debs, toolchain
+from tests.rigs.daemons import Enclosure, own_cgroups
+from tests.rigs.targets import OWN_PIDS, Target
+from tests.rigs.tool import Tool
+
+IMAGE = "localhost/rig:1"
+# dockerd would raise machine-wide limits on keys.
+_SETUP = "mount --bind -o ro /proc/sys /proc/sys"
+_CONTAINERD = """version = 2
+root = "{0}/containerd"
+disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]
+"""
+
+
+class Engine:
+    """Docker, or what takes the same commands. PIDs are those of the enclosure."""
+
+    def __init__(self, enclosure, client, run_flags, cgroup):
+        self.enclosure, self.cgroup = enclosure, cgroup
+        self.client, self._run_flags = client, run_flags
+        self.tool = Tool("env", *_assignments(enclosure.environment), *enclosure.enter)
+
+    def __call__(self, *arguments):
+        return self.enclosure.run(*self.client, *arguments).strip()
+
+    def load(self, root):
+        archive = self.enclosure.folder / "root.tar"
+        toolchain.run("tar", "-cf", archive, "-C", root, ".")
+        self("import", archive, IMAGE)
+
+    def attached(self, *arguments):
+        """A client whose container prints "ready"."""
+        command = [*self.enclosure.enter, *self.client, *map(str, arguments)]
+        return Target(command, env=self.enclosure.environment)
+
+    @contextmanager
+    def running(self, name, *command, flags=()):
+        """Gives the container's id and its first process, as the engine reports them."""
+        flags = ("--name", name, "--network", "none", *self._run_flags, *flags)
+        with self.attached("run", "-i", *flags, IMAGE, *command):
+            full_id, pid = self("inspect", "-f", "{{.Id}} {{.State.Pid}}", name).split()
+            try:
+                yield full_id, int(pid)
+            finally:
+                self("kill", full_id)
+                self("rm", "-f", full_id)
+
+
+def _assignments(environment):
+    return [f"{key}={value}" for key, value in environment.items() if os.environ.get(key) != value]
+
+
+@contextmanager
+def engine(folder, root):
+    """`root` becomes the image."""
+    path = debs.search_path(debs.unpacked("docker", "docker.io", "tini"), debs.containerd())
+    socket = f"unix://{folder}/docker.sock"
+    environment = os.environ | {"PATH": path, "DOCKER_HOST": socket, "DOCKER_CONFIG": str(folder)}
+    with own_cgroups() as cgroup, Enclosure(folder, _SETUP, OWN_PIDS, environment) as enclosure:
+        settings = {
+            "data-root": f"{folder}/data",
+            "deprecated-key-path": f"{folder}/key.json",
+            "containerd": "/run/containerd/containerd.sock",
+            "hosts": [socket],
+            "cgroup-parent": f"/{cgroup}/docker",
+            "bridge": "none",
+            **dict.fromkeys(("iptables", "ip-forward", "ip-masq"), False),
+        }
+        (folder / "daemon.json").write_text(json.dumps(settings))
+        (folder / "containerd.toml").write_text(_CONTAINERD.format(folder))
+        enclosure.spawn("containerd", "containerd", "-c", folder / "containerd.toml")
+        enclosure.wait_for("test", "-S", settings["containerd"])
+        enclosure.spawn("dockerd", "dockerd", "--config-file", folder / "daemon.json")
+        enclosure.wait_for("docker", "version")
+        docker = Engine(enclosure, ("docker",), (), cgroup)
+        docker.load(root)
+        yield docker
