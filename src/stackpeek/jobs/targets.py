@@ -82,7 +82,9 @@ def title(targets: Targets) -> str:
     )
     places = [phrase("process", "processes", targets.pids), " of ".join(filter(None, inside))]
     if targets.ns_pid:
-        around = " and ".join(filter(None, [places[0] and f"the container of {places[0]}", places[1]]))
+        around = " and ".join(
+            filter(None, [places[0] and f"the container of {places[0]}", places[1]])
+        )
         places = [f"process {targets.ns_pid} in {around or 'a container'}"]
     places.append(phrase("cgroup", "cgroups", targets.cgroups))
     places.append(f"Slurm job {targets.slurm_job}" if targets.slurm_job else "")

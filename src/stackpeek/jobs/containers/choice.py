@@ -55,7 +55,9 @@ def _by_client(name: str, running: Collection[Container], is_a_prefix: bool) -> 
     """Docker's files are closed to all but root, and conmon does not learn of `podman rename`."""
     from stackpeek.jobs.containers import clients
 
-    unsure = {c.runtime for c in running if not c.name or (c.runtime == "podman" and not is_a_prefix)}
+    unsure = {
+        c.runtime for c in running if not c.name or (c.runtime == "podman" and not is_a_prefix)
+    }
     ids = [clients.id_of(name, runtime) for runtime in clients.RUNTIMES if runtime in unsure]
     return [container for container in running if container.id in ids]
 
