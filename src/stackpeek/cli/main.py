@@ -21,6 +21,7 @@ _COMMANDS = {
     "normalize": "runtime addresses to build ID and file offset, to be named later",
     "inspect": "a file's build ID, the addresses of names, or all symbols",
     "report": "merge, convert and compare saved profiles",
+    "ps": "processes with both PIDs, container, job, rank and Python version",
     "doctor": "what these rights allow, and where a process's names come from",
 }
 _HIDDEN = "collect"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from stackpeek.errors import StackpeekError
 from stackpeek.jobs.claims import Claim, claims_in, number_in
+from stackpeek.jobs.containers import Containers
 from stackpeek.jobs.environment import environment_of
 from stackpeek.linux import namespaces
 from stackpeek.linux.process import LiveProcess
@@ -43,12 +44,15 @@ class Identifier:
 
     def __init__(self, context: Context) -> None:
         self._context = context._replace(warn=lambda _: None, debuginfod=None)
+        self._containers = Containers(context.procfs)
         self._facts: dict[int, _Facts] = {}
 
     def of(self, pid: int, space: LiveSpace | None = None) -> Identity:
         """What cannot be read is None. A `space` that is at hand spares opening another."""
         environment = self._facts_of(pid, space).environment
-        identity = Identity(None, number_in(environment, "SLURM_JOB_ID"))
+        identity = Identity(
+            self._containers.of(pid, environment), number_in(environment, "SLURM_JOB_ID")
+        )
         if not self._facts_of(pid).claims:
             return identity
         first, claim = self._first_of_rank(pid)

@@ -1,4 +1,4 @@
-"""What a process's mount table gives away. Anyone may read it, and that touches none of its files."""
+"""What a process's mount table gives away. Reading it needs no rights and touches no file."""
 
 import os
 from collections.abc import Mapping
