@@ -49,6 +49,7 @@ def dump(
     (together, for one consistent picture) or "never". For a single process a failure is raised;
     for several it goes into the report's `errors`.
     """
+    from stackpeek.jobs.identity import annotator
     from stackpeek.stacks.series import Schedule, dump_all
 
     if stop not in ("needed", "all", "never"):
@@ -64,14 +65,18 @@ def dump(
         Request(native, locals, tasks, stop, repeat > 1),
         Schedule(repeat, interval, timeout),
         _run,
+        annotator,
     )
     errors = {p: result for p, result in results.items() if isinstance(result, StackpeekError)}
     if errors and not pids:
         raise errors.popitem()[1]
-    return Report(
-        tuple(result for result in results.values() if isinstance(result, Process)),
-        tuple(Failure(str(target), str(error)) for target, error in errors.items()),
-    )
+    processes = tuple(result for result in results.values() if isinstance(result, Process))
+    failures = tuple(Failure(str(target), str(error)) for target, error in errors.items())
+    if len(processes) < 2:
+        return Report(processes, failures)
+    from stackpeek.jobs.grouping import groups_of, overview_of
+
+    return Report(processes, failures, groups_of(overview_of(processes)))
 
 
 def dump_core(

@@ -64,6 +64,8 @@ def _become(words: list[str], output: int, messages: int) -> NoReturn:
         for source, number in ((os.open(os.devnull, os.O_RDONLY), 0), (output, 1), (messages, 2)):
             os.dup2(source, number)
             os.close(source)
+        # The old ones may remember that they can seek.
+        sys.stdout, sys.stderr = (os.fdopen(n, "w", 1, errors="replace") for n in (1, 2))
         signal.signal(signal.SIGINT, signal.default_int_handler)
         sys.argv[1:] = words
         status = main()

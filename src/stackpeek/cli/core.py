@@ -4,6 +4,7 @@ import argparse
 
 import stackpeek
 from stackpeek.cli import stacks
+from stackpeek.cli.dump_output import DumpOutput
 
 _EXAMPLES = """\
 examples:
@@ -33,4 +34,4 @@ def run(options: argparse.Namespace) -> int:
         )
     except stackpeek.StackpeekError as error:
         report = stackpeek.Report((), (stackpeek.Failure(options.core, str(error)),))
-    return stacks.show(report, options)
+    return DumpOutput(options).show(report)

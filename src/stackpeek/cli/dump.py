@@ -1,17 +1,23 @@
 """stackpeek dump"""
 
 import argparse
+import os
+from functools import partial
 
 import stackpeek
-from stackpeek.cli import arguments, stacks
-from stackpeek.linux import deadline
+from stackpeek.cli import arguments, dump_output, remote, stacks, targets
+from stackpeek.cli.dump_output import DumpOutput
+from stackpeek.jobs.targets import find
+from stackpeek.linux import deadline, namespaces
 
 _EXAMPLES = """\
 examples:
-  stackpeek dump 4139             a process, by the PID that the host shows
-  stackpeek dump --ns-pid 57      by the PID that its container shows
-  stackpeek dump 4139 --repeat 5  is it stuck, or only slow?
-  stackpeek dump 4139 --json      everything, for a program to read
+  stackpeek dump 4139                  a process, by the PID that the host shows
+  stackpeek dump --container trainer   every process of a container
+  stackpeek dump --slurm-job 81235     which rank is stuck?
+  stackpeek dump 4139 --repeat 5       is it stuck, or only slow?
+  stackpeek dump 4139 --json           everything, for a program to read
+  stackpeek dump --when-stuck 300 -o dumps &    in a batch script, before srun
 """
 
 
@@ -22,8 +28,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.epilog = _EXAMPLES
     parser.set_defaults(run=run)
-    arguments.add_pids(parser)
-    arguments.add_namespace_options(parser)
+    targets.add_options(parser)
+    arguments.add_procfs(parser)
+    remote.add_options(parser)
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="PATH",
+        help="a file: .html is a page, .json is JSON, others text; with --when-stuck, a folder",
+    )
+    parser.add_argument(
+        "--when-stuck",
+        type=arguments.seconds,
+        metavar="S",
+        help="watch, and save a dump whenever stacks have not moved for S seconds",
+    )
+    dump_output.add_grouping(parser)
     stops = parser.add_mutually_exclusive_group()
     stops.add_argument(
         "--stop",
@@ -49,7 +69,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     for flag, default, text in (
         ("--interval", 1, "seconds between two looks"),
-        ("--timeout", 30, "seconds that one look at a process may take"),
+        ("--timeout", 30, "seconds that one look at a process, or another node, may take"),
     ):
         described = f"{text} (default: {default})"
         parser.add_argument(
@@ -59,12 +79,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    given = [*options.pids, *options.pid]
-    if not given and options.ns_pid is None:
-        options.parser.error("name the process: give its PID, or --ns-pid")
+    if options.when_stuck is None:
+        targets.of(options)
+        return _dump(options, DumpOutput(options, options.output))
+    from stackpeek.cli import watch
+
+    if options.output in (None, "-"):
+        options.parser.error("--when-stuck saves dumps, so name a folder with -o")
+    if targets.given(options).is_empty and os.environ.get("SLURM_JOB_ID", "").isdecimal():
+        options.slurm_job = os.environ["SLURM_JOB_ID"]
+    return watch.run(options, partial(_dump, options))
+
+
+def _dump(options: argparse.Namespace, output: DumpOutput) -> int:
+    if remote.is_wanted(options):
+        from stackpeek.cli.dump_sources import from_collectors
+
+        return output.show_merged(from_collectors(options))
+    named, pids = targets.given(options), []
     try:
+        pids = find(named, options.procfs)
         report = stackpeek.dump(
-            *arguments.resolve_pids(options),
+            *pids,
             stop=options.stop,
             repeat=options.repeat,
             interval=options.interval,
@@ -76,6 +112,13 @@ def run(options: argparse.Namespace) -> int:
     except stackpeek.BadFileError:  # an option is at fault, not the target
         raise
     except stackpeek.StackpeekError as error:
-        failure = stackpeek.Failure(str(options.ns_pid or given[0]), str(error))
-        report = stackpeek.Report((), (failure,))
-    return stacks.show(report, options)
+        target = named.ns_pid or next(iter([*named.pids, *pids]), targets.title(named))
+        return output.show(stackpeek.Report((), (stackpeek.Failure(str(target), str(error)),)))
+    # Of a container's or a job's processes, some are always just ending.
+    errors = (
+        failure
+        for failure in report.errors
+        if int(failure.target) in named.pids
+        or namespaces.is_alive(int(failure.target), options.procfs)
+    )
+    return output.show(report._replace(errors=tuple(errors)) if report.processes else report)

@@ -20,7 +20,7 @@ _COMMANDS = {
     "symbolize": "addresses to function, file, line and inlined calls",
     "normalize": "runtime addresses to build ID and file offset, to be named later",
     "inspect": "a file's build ID, the addresses of names, or all symbols",
-    "report": "merge, convert and compare saved profiles",
+    "report": "merge and group saved dumps; merge, convert and compare saved profiles",
     "ps": "processes with both PIDs, container, job, rank and Python version",
     "doctor": "what these rights allow, and where a process's names come from",
 }

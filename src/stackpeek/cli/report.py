@@ -4,9 +4,11 @@ import argparse
 import shutil
 import sys
 
-from stackpeek.cli import arguments, console
+from stackpeek.cli import arguments, console, dump_output
+from stackpeek.cli.input_files import Input
 from stackpeek.cli.output_file import OutputFile
 from stackpeek.errors import BadFileError
+from stackpeek.formats.jobs.documents import holds_dumps
 from stackpeek.formats.profiles import choice, saved, table
 from stackpeek.formats.profiles.graph import Graph, comparison, graph_of
 from stackpeek.formats.terminal import Palette, wants_color
@@ -14,6 +16,8 @@ from stackpeek.model import Profile
 
 _EXAMPLES = """\
 examples:
+  stackpeek report dumps/*.json                       which rank is stuck?
+  pdsh -w n[1-8] stackpeek dump --json --container trainer | stackpeek report -o job.html
   stackpeek report train.pprof                        the functions that took most time
   stackpeek report rank*.pprof -o all.html            one flame graph of several profiles
   stackpeek report --diff old.pprof new.pprof -o changes.html
@@ -22,11 +26,14 @@ _ROWS = 30
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Merge, convert and compare saved profiles."
+    parser.description = "Merge and group saved dumps. Merge, convert and compare saved profiles."
     parser.epilog = _EXAMPLES
     parser.set_defaults(run=run)
     parser.add_argument(
-        "files", nargs="*", metavar="FILE", help="pprof or folded text; - or none is standard input"
+        "files",
+        nargs="*",
+        metavar="FILE",
+        help="dumps in JSON, pprof or folded text; - or none is standard input",
     )
     parser.add_argument("--diff", action="store_true", help="compare two files, OLD and NEW")
     parser.add_argument(
@@ -49,8 +56,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"the table's length (default: {_ROWS}, and every function in JSON)",
     )
-    parser.add_argument("--json", action="store_true", help="print the table as one JSON document")
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
     parser.add_argument("--no-color", action="store_true", help="never use colour")
+    dump_output.add_grouping(parser)
+    for flag, text in (
+        ("--native-last", "of a dump, only the native frames below the last Python frame"),
+        ("--native-all", "fold and shorten nothing in a dump"),
+    ):
+        parser.add_argument(flag, action="store_true", help=text)
+    parser.set_defaults(verbose=False)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -60,9 +74,21 @@ def run(options: argparse.Namespace) -> int:
     if paths.count("-") > 1:
         usage("standard input can be read only once")
     if not options.files and (sys.stdin is None or sys.stdin.isatty()):
-        usage("give a saved profile, as a FILE or on standard input")
+        usage("give saved dumps or profiles, as a FILE or on standard input")
+    inputs = list(map(Input, paths))
+    if not any(holds_dumps(each.start()) for each in inputs):
+        return _profiles(inputs, options)
+    from stackpeek.cli.dump_sources import from_files
+
+    if options.diff or options.format not in (None, "html"):
+        usage("these are dumps, and --diff and -f are for profiles")
+    return dump_output.DumpOutput(options, options.output).show_merged(from_files(inputs))
+
+
+def _profiles(inputs: list[Input], options: argparse.Namespace) -> int:
+    usage = options.parser.error
     if options.output is None and options.format is None:
-        profiles = _read_all(paths)
+        profiles = _read_all(inputs)
         graph = comparison(*profiles) if options.diff else graph_of(saved.merge(profiles), False)
         _show(graph, options)
         return console.DONE
@@ -76,7 +102,7 @@ def run(options: argparse.Namespace) -> int:
     if name == "pprof" and path == "-" and sys.stdout.isatty():
         usage("pprof is binary. Name a file with -o, or redirect standard output")
     with OutputFile(path) as output:
-        profiles = _read_all(paths)
+        profiles = _read_all(inputs)
         if options.diff:
             from stackpeek.formats.profiles import html, svg
 
@@ -86,19 +112,19 @@ def run(options: argparse.Namespace) -> int:
     return console.DONE
 
 
-def _read_all(paths: list[str]) -> list[Profile]:
+def _read_all(inputs: list[Input]) -> list[Profile]:
     profiles = []
-    for path in paths:
-        name = "standard input" if path == "-" else path
+    for each in inputs:
+        name = each.name
         try:
-            with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+            with each.binary() as file:
                 profiles.append(saved.read(file.read(), name))
         except OSError as error:
             raise BadFileError(
-                f"cannot read {name}: {error.strerror}. Give a pprof file or folded text."
+                f"cannot read {name}: {error.strerror}. Give a saved dump or profile."
             ) from None
         if not profiles[-1].stacks:
-            if len(paths) == 1:
+            if len(inputs) == 1:
                 raise BadFileError(
                     f"{name} has no samples. Record for longer, or with --idle if the target waits."
                 )

@@ -1,12 +1,9 @@
-"""What `dump` and `core` share: the flags that choose what to show, and the showing."""
+"""What `dump` and `core` share: the flags that choose what to show."""
 
 import argparse
-import sys
 from typing import Any
 
-import stackpeek
-from stackpeek.cli import arguments, console, sources
-from stackpeek.formats.terminal import Palette, wants_color
+from stackpeek.cli import arguments
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -44,27 +41,3 @@ def keywords(options: argparse.Namespace) -> dict[str, Any]:
         "debug_info": options.debug_info,
         "download": options.download,
     }
-
-
-def show(report: stackpeek.Report, options: argparse.Namespace) -> int:
-    if options.json:
-        from stackpeek.formats.report_json import report_object
-
-        console.write(console.json_lines([report_object(report)]))
-    else:
-        from stackpeek.formats.report_text import report_text
-        from stackpeek.formats.stack_text import Style
-
-        palette = Palette(wants_color(sys.stdout) and not options.no_color)
-        style = Style(palette, not options.native_all, options.native_last)
-        console.write([report_text(report, style)])
-    for process in report.processes:
-        if options.verbose:
-            sources.show_modules(process.modules)
-        for message in process.warnings:
-            console.warning(message)
-    for failure in report.errors:
-        console.error(failure.message)
-    if not report.errors:
-        return console.DONE
-    return console.PARTLY_DONE if report.processes else console.FAILED

@@ -1,6 +1,7 @@
 """The options that name processes."""
 
 import argparse
+import re
 
 from stackpeek.cli import arguments
 from stackpeek.jobs.targets import Targets, title
@@ -14,12 +15,19 @@ def _name(text: str) -> str:
     return text
 
 
-def _job(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 11 and int(text) > 0):
-        raise argparse.ArgumentTypeError(
-            f"'{text}' is not a job id. Give the number that `squeue -o %A` shows"
-        )
-    return int(text)
+def _job(text: str) -> str:
+    if not re.fullmatch(r"[1-9][0-9]{0,9}([_+][0-9]{1,9})?", text):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a job id. Give it as `squeue` shows it")
+    return text
+
+
+def _job_number(text: str) -> int:
+    """A task of an array, 123_4, has a number of its own that only Slurm knows."""
+    if text.isdecimal():
+        return int(text)
+    from stackpeek.jobs import slurm
+
+    return slurm.allocations(text)[0].number
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +62,7 @@ def given(options: argparse.Namespace) -> Targets:
         containers=tuple(options.container),
         cgroups=tuple(options.cgroup),
         pods=tuple(options.pod),
-        slurm_job=options.slurm_job,
+        slurm_job=options.slurm_job and _job_number(options.slurm_job),
         children=options.children,
         ns_pid=options.ns_pid,
         everything=options.all,

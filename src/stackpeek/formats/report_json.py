@@ -2,7 +2,7 @@
 
 from stackpeek.formats.modules import module_object
 from stackpeek.formats.symbols import hexadecimal, miss_object
-from stackpeek.model import Frame, Process, Report, Task, Thread
+from stackpeek.model import Frame, Group, Process, Report, Task, Thread
 
 FORMAT = 1
 
@@ -11,9 +11,14 @@ def report_object(report: Report) -> dict[str, object]:
     return {
         "format": FORMAT,
         "processes": [_process(process) for process in report.processes],
-        "groups": [],
+        "groups": list(map(_group, report.groups)),
         "errors": [{"target": error.target, "message": error.message} for error in report.errors],
     }
+
+
+def _group(group: Group) -> dict[str, object]:
+    members = [member._asdict() for member in group.members]
+    return {"ranks": list(group.ranks), "members": members, "outlier": group.outlier}
 
 
 def _process(process: Process) -> dict[str, object]:
@@ -23,8 +28,11 @@ def _process(process: Process) -> dict[str, object]:
         "ns_pid": process.ns_pid,
         "host": process.host,
         "time": process.time,
-        "rank": None,
-        "container": None,
+        "rank": process.rank,
+        "world_size": process.world_size,
+        "helper_of": process.helper_of,
+        "slurm_job": process.slurm_job,
+        "container": process.container and process.container._asdict(),
         "command": list(process.command),
         "python": process.python,
         "threads": [_thread(thread) for thread in process.threads],

@@ -1,8 +1,8 @@
 """A dump as text: what explains it first, then each stack once."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
+from stackpeek.formats.jobs.ranges import runs_of
 from stackpeek.formats.signatures import shorten
 from stackpeek.formats.stack_text import Style, shown_frames, stack_lines
 from stackpeek.formats.terminal import printable
@@ -20,13 +20,15 @@ _LONGEST_COMMAND = 300
 _MOST_NAMED = 3
 
 
-def report_text(report: Report, style: Style) -> str:
-    return "\n".join(
-        "".join(line + "\n" for line in _process(process, style)) for process in report.processes
-    )
+def report_pieces(report: Report, style: Style) -> Iterator[str]:
+    for index, process in enumerate(report.processes):
+        yield "\n" * bool(index) + "".join(line + "\n" for line in process_lines(process, style))
 
 
-def _process(process: Process, style: Style) -> Iterator[str]:
+def process_lines(
+    process: Process, style: Style, only: Sequence[Thread] | None = None
+) -> Iterator[str]:
+    """With `only`, the other threads are left out."""
     palette = style.palette
     command = " ".join(process.command)
     if len(command) > _LONGEST_COMMAND:
@@ -38,9 +40,10 @@ def _process(process: Process, style: Style) -> Iterator[str]:
     if process.tasks is not None:
         counts.append(_count(len(process.tasks), "suspended task"))
     python = [f"Python {process.python}"] if process.python else []
-    yield palette.faint(", ".join([*python, *counts, "most recent call last"]))
+    yield palette.faint(", ".join([*_standing(process), *python, *counts, "most recent call last"]))
     for finding in (*_crash(process), *_deadlocks(process)):
         yield from ("", *map(palette.alert, finding))
+    process = process if only is None else process._replace(threads=tuple(only))
     for lines in (*_threads(process, style), *_tasks(process.tasks or (), style)):
         yield from ("", *lines)
     lost = (m for m in process.modules if process.core and m.route in (None, "memory"))
@@ -49,6 +52,17 @@ def _process(process: Process, style: Style) -> Iterator[str]:
     for title, items in (("Frames without a name", misses), ("Missing files", missing)):
         if items:
             yield from ("", palette.heading(title), *(f"  {printable(item)}" for item in items))
+
+
+def _standing(process: Process) -> Iterator[str]:
+    if process.rank is not None:
+        size = f" of {process.world_size}" if process.world_size else ""
+        role = "Rank" if process.helper_of is None else "Helper of rank"
+        yield f"{role} {process.rank}{size}" + f" on {process.host}" * bool(process.host)
+    if container := process.container:
+        name = container.name or (container.id or "")[:12]
+        yield " ".join(filter(None, (container.runtime, "container", name)))
+        yield from [f"pod {container.pod}"] * bool(container.pod)
 
 
 def _count(number: int, noun: str) -> str:
@@ -95,8 +109,7 @@ def _threads(process: Process, style: Style) -> Iterator[list[str]]:
 def _heading(threads: list[Thread]) -> str:
     if len(threads) <= _MOST_NAMED:
         return f"Thread{'s' * (len(threads) > 1)} {', '.join(map(_label, threads))}"
-    tids = sorted(thread.tid for thread in threads)
-    runs = [[t for _, t in run] for _, run in groupby(enumerate(tids), lambda p: p[1] - p[0])]
+    runs = runs_of(thread.tid for thread in threads)
     ids = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
     return f"{len(threads)} threads ({ids}) {_some([thread.name for thread in threads])}"
 

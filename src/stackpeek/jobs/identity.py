@@ -1,6 +1,7 @@
 """Where a process stands in its job: its container, its rank, and whose helper it is."""
 
 import posixpath
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from stackpeek.jobs.containers import Containers
 from stackpeek.jobs.environment import environment_of
 from stackpeek.linux import namespaces
 from stackpeek.linux.process import LiveProcess
-from stackpeek.model import Container
+from stackpeek.model import Container, Process
 from stackpeek.objects.context import Context
 from stackpeek.objects.spaces.live import LiveSpace
 
@@ -108,6 +109,12 @@ class Identifier:
                 elif not _are_peers(claim, theirs):
                     return None
         return min(family, key=lambda member: self._facts_of(member).weight)
+
+
+def annotator(context: Context) -> Callable[[Process, LiveSpace], Process]:
+    """For a dump, whose processes get their identities from this."""
+    identifier = Identifier(context)
+    return lambda process, space: process._replace(**identifier.of(process.pid, space)._asdict())
 
 
 def _are_peers(one: Claim, other: Claim) -> bool:

@@ -32,6 +32,7 @@ _STEP_OPTIONS = (
     "--chdir=/",
 )
 _MOST_LISTED = 10
+_SECONDS_TO_ANSWER = 30
 
 
 class Allocation(NamedTuple):
@@ -42,13 +43,13 @@ class Allocation(NamedTuple):
     nodes: tuple[str, ...]
 
 
-def allocations(job: str, seconds: float) -> list[Allocation]:
+def allocations(job: str) -> list[Allocation]:
     """`job` is as squeue shows it, so also 123_4 for a task of an array."""
-    listing = _ask(("squeue", "--noheader", f"--jobs={job}", "--format=%i %A %U %T %N"), seconds)
+    listing = _ask(("squeue", "--noheader", f"--jobs={job}", "--format=%i %A %U %T %N"))
     rows = [[*line.split(), ""] for line in listing.splitlines()]
     rows = [row for row in rows if len(row) > 4 and job in (row[0], row[1], row[0].split("+")[0])]
     if not rows:
-        ours = _ask(("squeue", "--noheader", "--me", "--states=R", "--format=%i (%j)"), seconds)
+        ours = _ask(("squeue", "--noheader", "--me", "--states=R", "--format=%i (%j)"))
         listed = ", ".join(ours.splitlines()[:_MOST_LISTED])
         advice = f"Your running jobs: {listed}." if listed else "`squeue` lists the jobs."
         raise NoSuchProcessError(f"Slurm has no job {job}, or it has ended. {advice}")
@@ -58,12 +59,12 @@ def allocations(job: str, seconds: float) -> list[Allocation]:
             raise NoSuchProcessError(
                 f"Slurm job {job} is {state.lower()}, and only a running job can be looked at."
             )
-        names = _ask(("scontrol", "show", "hostnames", nodes), seconds).split()
+        names = _ask(("scontrol", "show", "hostnames", nodes)).split()
         found.append(Allocation(int(number), int(owner), tuple(names)))
     return found
 
 
-def _ask(command: Sequence[str], seconds: float) -> str:
+def _ask(command: Sequence[str]) -> str:
     try:
         result = subprocess.run(
             command,
@@ -71,7 +72,7 @@ def _ask(command: Sequence[str], seconds: float) -> str:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=seconds,
+            timeout=_SECONDS_TO_ANSWER,
             env=_environment(),
         )
     except OSError as error:
@@ -81,7 +82,8 @@ def _ask(command: Sequence[str], seconds: float) -> str:
         ) from None
     except subprocess.TimeoutExpired:
         raise TimedOutError(
-            f"{command[0]} gave no answer within {seconds:g} s. Check Slurm with `scontrol ping`."
+            f"{command[0]} gave no answer within {_SECONDS_TO_ANSWER} s. "
+            "Check Slurm with `scontrol ping`."
         ) from None
     if result.returncode and "Invalid job id" not in result.stderr:
         said = result.stderr.strip().rpartition("\n")[2]

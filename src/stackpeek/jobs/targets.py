@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from stackpeek.errors import NoSuchProcessError
 from stackpeek.linux import cgroups, namespaces
-from stackpeek.linux.status import Status
 
 if TYPE_CHECKING:
     from stackpeek.jobs.containers.selection import Selection
@@ -114,13 +113,7 @@ def _of_job(targets: Targets, procfs: str) -> set[int]:
 
 
 def _with_stacks(pids: set[int], procfs: str) -> set[int]:
-    found = set()
-    for pid in pids:
-        with suppress(OSError):
-            status = Status(f"{procfs}/{pid}/status")
-            # A main thread that has exited before the others shows no memory either.
-            if status.field("VmSize") or status.field("Threads") != "1":
-                found.add(status.process_id)
+    found = {pid for pid in pids if namespaces.is_alive(pid, procfs)}
     with suppress(OSError):  # a /proc of another PID namespace may not show us
         found.discard(int(os.readlink(f"{procfs}/self")))
     return found

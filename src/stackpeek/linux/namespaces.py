@@ -40,6 +40,15 @@ def processes(procfs: str) -> Iterator[Status]:
                 continue
 
 
+def is_alive(pid: int, procfs: str) -> bool:
+    try:
+        status = Status(f"{procfs}/{pid}/status")
+    except OSError:
+        return False
+    # A main thread that has exited before the others shows no memory either.
+    return bool(status.field("VmSize")) or status.field("Threads") != "1"
+
+
 def family(pid: int, procfs: str) -> list[Status]:
     """A process and its descendants, parents first."""
     everyone = list(processes(procfs))

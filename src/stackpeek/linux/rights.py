@@ -11,6 +11,8 @@ _CAP_DAC_OVERRIDE = 1 << 1
 _CAP_DAC_READ_SEARCH = 1 << 2
 _CAP_SYS_PTRACE = 1 << 19
 _GET_PTRACE = "Run stackpeek with sudo, or in a container with --cap-add SYS_PTRACE."
+# PR_SET_PTRACER and PR_SET_PTRACER_ANY. The usual checks of the user still hold.
+_OPT_IN = "import ctypes; ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1), 0, 0, 0)"
 
 
 class Situation(NamedTuple):
@@ -111,6 +113,11 @@ def _needs_ptrace_capability(situation: Situation, other_uids: list[int]) -> str
         cause = "it is not dumpable (it changed its ids, or asked for that)"
     elif situation.target_capabilities & ~situation.our_capabilities:
         cause = "it has capabilities that stackpeek does not"
+    elif situation.yama_scope == 1:
+        return (
+            "Yama's ptrace_scope is 1, so only its ancestors may read it. Run stackpeek with sudo, "
+            f"or let the job opt in with this line of Python at its start: {_OPT_IN}"
+        )
     elif situation.yama_scope > 0:
         return (
             f"Yama's ptrace_scope is {situation.yama_scope}, so reading it needs CAP_SYS_PTRACE. "

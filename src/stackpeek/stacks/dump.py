@@ -2,13 +2,14 @@
 
 import os
 import time
+from collections.abc import Callable
 
 from stackpeek.cpython.discovery import find_python
 from stackpeek.errors import NoSuchProcessError, PermissionDeniedError, UnsupportedError
 from stackpeek.linux import freezer, rights
 from stackpeek.linux.architecture import BY_ELF_MACHINE, Architecture
 from stackpeek.linux.process import LiveProcess
-from stackpeek.model import Miss
+from stackpeek.model import Miss, Process
 from stackpeek.objects.context import Context
 from stackpeek.objects.object_file import ObjectFile
 from stackpeek.objects.sources import SourceFiles
@@ -21,10 +22,12 @@ from stackpeek.stacks.request import Request
 from stackpeek.stacks.states import states_by_thread
 from stackpeek.stacks.unwind import StackWalker
 
+Annotate = Callable[[Process, LiveSpace], Process]
+"""Adds what the layers above know of a process."""
 _MOST_TRIES = 5
 
 
-def dump_process(pid: int, context: Context, request: Request) -> Look:
+def dump_process(pid: int, context: Context, request: Request, annotate: Annotate) -> Look:
     warnings: list[str] = []
     process = LiveProcess(pid, context.procfs)
     space = LiveSpace(process, context._replace(warn=warnings.append))
@@ -66,7 +69,7 @@ def dump_process(pid: int, context: Context, request: Request) -> Look:
         a: Miss(a, "file-changed", "its library came or went during the dump") for a in unsure
     }
     found = assemble(subject, {t: raw[t] for t in tids.values() if t in raw}, request, doubts)
-    found = found._replace(
+    found = annotate(found, space)._replace(
         ns_pid=process.ns_pid,
         host=os.uname().nodename,
         time=moment,

@@ -101,13 +101,13 @@ def _progress(seen: list[tuple[Thread, Pulse]], look: Look) -> Progress | None:
     return Progress("spinning" if is_busy else "waiting", call, round(seconds, 3), round(cpu, 3))
 
 
-def _is_system(frame: Frame) -> bool:
+def is_system(frame: Frame) -> bool:
     return posixpath.basename(frame.module or "").startswith(_SYSTEM)
 
 
 def _telling(frames: list[Frame]) -> list[Frame]:
     """Without those that come and go while a thread polls: nameless ones, and the C library's."""
-    return [f for f in frames if f.name and not (f.plumbing or f.inlined or _is_system(f))]
+    return [f for f in frames if f.name and not (f.plumbing or f.inlined or is_system(f))]
 
 
 def _place(frames: list[Frame], look: Look) -> Hashable:

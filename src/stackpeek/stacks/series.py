@@ -9,15 +9,17 @@ from stackpeek.errors import StackpeekError, TimedOutError
 from stackpeek.model import Process
 from stackpeek.objects.cache import BinaryCache
 from stackpeek.objects.context import Context
-from stackpeek.stacks.dump import dump_process
+from stackpeek.stacks.dump import Annotate, dump_process
 from stackpeek.stacks.progress import Look, compare
 from stackpeek.stacks.request import Request
 
 Outcome = Look | list[StackpeekError]
 Runner = Callable[[Sequence[Callable[[], Outcome]], float], Iterator[Outcome]]
 """One of those in `stackpeek.linux.deadline`."""
+Annotator = Callable[[Context], Annotate]
 
 _SHARE_WITH_FILES = 0.75
+_SHARE_AFTER_A_HANG = 0.15  # the other ranks of a node use the same file system
 
 
 class Schedule(NamedTuple):
@@ -28,8 +30,25 @@ class Schedule(NamedTuple):
 
 
 def dump_all(
-    pids: Sequence[int], context: Context, request: Request, schedule: Schedule, run: Runner
+    pids: Sequence[int],
+    context: Context,
+    request: Request,
+    schedule: Schedule,
+    run: Runner,
+    annotator: Annotator,
 ) -> dict[int, Process | StackpeekError]:
+    looks, errors = look_at_all(pids, context, request, schedule, run, annotator)
+    return {pid: _summed_up(looks[pid], errors.get(pid)) or errors[pid] for pid in pids}
+
+
+def look_at_all(
+    pids: Sequence[int],
+    context: Context,
+    request: Request,
+    schedule: Schedule,
+    run: Runner,
+    annotator: Annotator,
+) -> tuple[dict[int, list[Look]], dict[int, StackpeekError]]:
     looks: dict[int, list[Look]] = {pid: [] for pid in pids}
     errors: dict[int, StackpeekError] = {}
     pause = schedule.interval * (schedule.repeat > 1)
@@ -46,35 +65,36 @@ def dump_all(
         else:
             errors[pid] = outcome[0]
 
+    share, annotate = _SHARE_WITH_FILES, annotator(context)
     while remaining:
-        jobs = [partial(_look, pid, wait, context, request) for pid, wait in remaining]
+        jobs = [partial(_look, pid, wait, context, request, annotate) for pid, wait in remaining]
         try:
-            for outcome in run(jobs, _SHARE_WITH_FILES * schedule.timeout + pause):
+            for outcome in run(jobs, share * schedule.timeout + pause):
                 keep(outcome)
                 if len(errors) == len(pids) and not any(looks.values()):
                     remaining.clear()
                     break
         except TimeoutError:
-            late = remaining[0][0]
-            keep(_without_files(late, context, request, schedule.timeout, run))
+            late, share = remaining[0][0], _SHARE_AFTER_A_HANG
+            keep(_without_files(late, context, request, schedule.timeout, run, annotator))
             remaining[:] = [job for job in remaining if job[0] != late]
-    return {pid: _summed_up(looks[pid], errors.get(pid)) or errors[pid] for pid in pids}
+    return looks, errors
 
 
-def _look(pid: int, wait: float, context: Context, request: Request) -> Outcome:
+def _look(pid: int, wait: float, context: Context, request: Request, annotate: Annotate) -> Outcome:
     """An error comes in a list, so that the runner goes on."""
     time.sleep(wait)
     try:
-        return dump_process(pid, context, request)
+        return dump_process(pid, context, request, annotate)
     except StackpeekError as error:
         return [error]
 
 
 def _without_files(
-    pid: int, context: Context, request: Request, timeout: float, run: Runner
+    pid: int, context: Context, request: Request, timeout: float, run: Runner, annotator: Annotator
 ) -> Outcome:
     bare = Context(BinaryCache(), context.warn, (), False, None, context.procfs, use_files=False)
-    job = partial(_look, pid, 0, bare, request._replace(tasks=False))
+    job = partial(_look, pid, 0, bare, request._replace(tasks=False), annotator(bare))
     remedy = "A file system or a debuginfod server may not be answering. If not, raise --timeout."
     try:
         (outcome,) = run([job], (1 - _SHARE_WITH_FILES) * timeout)

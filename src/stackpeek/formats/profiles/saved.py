@@ -43,7 +43,7 @@ def _parse(content: bytes) -> Profile:
             raise BadFileError(f"it is not text, nor whole pprof ({error}). {_REMEDY}") from None
     text = text_files.decode(content)
     if _JSON.match(text) and '"processes"' in text:
-        raise BadFileError(f"it is a saved dump, not a profile. {_REMEDY}")
+        raise BadFileError("it is a saved dump. Give dumps and profiles in separate commands")
     if _JSON.match(text) or _MARKUP.match(text):
         raise BadFileError(f"JSON, HTML and SVG are for viewing, and are not read back. {_REMEDY}")
     return folded.parse(text)

@@ -1,0 +1,111 @@
+"""Showing dumps, as text, JSON or a page, on standard output or in a file."""
+
+import argparse
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Literal
+
+from stackpeek.cli import console
+from stackpeek.formats.terminal import Palette, wants_color
+from stackpeek.model import Report
+
+if TYPE_CHECKING:
+    from stackpeek.jobs.merge import Source
+
+_Kind = Literal["text", "json", "html"]
+_MOST_MESSAGES = 20
+
+
+def add_grouping(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-group", action="store_true", help="show each process, not each group once"
+    )
+
+
+class DumpOutput:
+    def __init__(self, options: argparse.Namespace, path: str | None = None) -> None:
+        """A path that cannot be written is refused now."""
+        self._options = options
+        self._file = None
+        self._kind: _Kind = "json" if options.json else "text"
+        if path not in (None, "-"):
+            from stackpeek.cli.output_file import OutputFile
+
+            self._file = OutputFile(path or "")
+        suffix = (path or "").lower().rpartition(".")[2]
+        if suffix in ("html", "htm") or vars(options).get("format") == "html":
+            if options.json:
+                options.parser.error("--json does not go with a page")
+            self._kind = "html"
+        elif suffix == "json":
+            self._kind = "json"
+
+    def show(self, report: Report) -> int:
+        self._write(self._pieces(report))
+        return self._conclude(report)
+
+    def show_merged(self, sources: "Iterable[Source]") -> int:
+        from stackpeek.jobs.merge import Merger
+
+        merger = Merger()
+        if self._kind == "json":
+            self._write(merger.json_pieces(sources))
+            return self._conclude(merger.report)
+        for source in sources:
+            merger.add(source)
+        processes = sorted(merger.report.processes, key=lambda p: (p.rank is None, p.rank))
+        return self.show(merger.report._replace(processes=tuple(processes)))
+
+    def _write(self, pieces: Iterable[str]) -> None:
+        if self._file:
+            self._file.write("".join(pieces).encode(errors="backslashreplace"))
+        else:
+            sys.stdout.writelines(pieces)
+            sys.stdout.flush()
+
+    def _pieces(self, report: Report) -> Iterable[str]:
+        if self._kind == "json":
+            from stackpeek.formats.report_json import report_object
+
+            return console.json_lines([report_object(report)])
+        from stackpeek.formats.report_text import report_pieces
+        from stackpeek.formats.stack_text import Style
+
+        options = self._options
+        is_plain = options.no_color or self._file or self._kind == "html"
+        palette = Palette(wants_color(sys.stdout) and not is_plain)
+        style = Style(palette, not options.native_all, options.native_last)
+        if self._kind == "text" and (len(report.processes) < 2 or options.no_group):
+            return report_pieces(report, style)
+        from stackpeek.formats.jobs import page, text
+        from stackpeek.jobs.grouping import overview_of
+
+        render = page.job_page if self._kind == "html" else text.job_text
+        return [render(overview_of(report.processes), report.errors, style)]
+
+    def _conclude(self, report: Report) -> int:
+        if self._options.verbose:
+            from stackpeek.cli import sources
+
+            modules = (module for process in report.processes for module in process.modules)
+            sources.show_modules(tuple(dict.fromkeys(modules)))
+        for message in _condensed([m for process in report.processes for m in process.warnings]):
+            console.warning(message)
+        for message in _condensed([failure.message for failure in report.errors]):
+            console.error(message)
+        if not report.errors:
+            return console.DONE
+        return console.PARTLY_DONE if report.processes else console.FAILED
+
+
+def _condensed(messages: Sequence[str]) -> Iterator[str]:
+    """Where hundreds of ranks have one trouble, their messages differ only in numbers."""
+    distinct = list(dict.fromkeys(messages))
+    if len(distinct) <= _MOST_MESSAGES:
+        yield from distinct
+        return
+    kinds: dict[str, list[str]] = {}
+    for message in distinct:
+        kinds.setdefault("".join(c for c in message if not c.isdigit()), []).append(message)
+    for first, *others in kinds.values():
+        yield first + f" (and {len(others):,} more like it; --json has all)" * bool(others)

@@ -1,0 +1,84 @@
+"""Where dumps come from besides this machine: collectors, and saved files."""
+
+import argparse
+import io
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from stackpeek.cli import console, remote
+from stackpeek.cli.input_files import Input
+from stackpeek.formats.jobs.documents import Flaw, documents
+from stackpeek.jobs.merge import Source
+from stackpeek.model import Failure
+
+if TYPE_CHECKING:
+    from stackpeek.formats.jobs.parcel import Answer
+
+_LONGEST_QUOTE = 200
+
+
+def from_collectors(options: argparse.Namespace) -> Iterator[Source]:
+    # Half the time, so that one process on a dead file system does not cost its node's answer.
+    words = ["dump", "--json", f"--timeout={options.timeout / 2:f}"]
+    words += [f"--repeat={options.repeat}", f"--interval={options.interval:f}"]
+    words += remote.switches(
+        {
+            "--no-native": options.no_native,
+            "--locals": options.locals,
+            "--tasks": options.tasks,
+            "--stop": options.stop == "all",
+            "--no-block": options.stop == "never",
+        }
+    )
+    words += remote.folder_flags("--lib-search-path", options.lib_search_path)
+    words += remote.folder_flags("--lib-search-root", options.lib_search_root)
+    words += remote.debug_flags(options)
+    seconds = min(options.timeout + (options.repeat - 1) * (options.interval + 1), 999_999)
+    return map(_answered, remote.answers(options, words, seconds))
+
+
+def _answered(answer: "Answer") -> Source:
+    document = next(documents([answer.output.decode(errors="replace")]), None)
+    if not isinstance(document, dict):
+        return Failure(answer.name, remote.complaint(answer))
+    errors = document.get("errors")
+    for error in errors if isinstance(errors, list) else ():
+        if isinstance(error, dict):
+            target = str(error.get("target"))
+            error["target"] = f"{answer.name}:{target}" if target.isdigit() else answer.name
+            error["message"] = f"{answer.name}: {error.get('message')}"
+    return answer.name, document
+
+
+def from_files(inputs: Iterable[Input]) -> Iterator[Source]:
+    for each in inputs:
+        name = each.name
+        try:
+            with each.text() as lines:
+                yield from _in_file(name, lines)
+        except (OSError, EOFError, zlib.error) as error:
+            cause = getattr(error, "strerror", None) or "its gzip data is cut short or damaged"
+            yield Failure(name, f"cannot read {name}: {cause}.")
+
+
+def _in_file(name: str, lines: io.TextIOBase) -> Iterator[Source]:
+    stray: list[Flaw] = []
+    is_empty = True
+    for found in documents(lines):
+        if isinstance(found, Flaw) and found.text is not None:
+            stray.append(found if not stray else stray[0])
+            continue
+        is_empty = False
+        if isinstance(found, Flaw):
+            cause = f"the dump at line {found.line} of {name} is cut short or damaged"
+            yield Failure(name, f"{cause}. Dump that node again.")
+        else:
+            yield name, found
+    quote = f'"{(stray[0].text or "")[:_LONGEST_QUOTE]}"' if stray else ""
+    if is_empty:
+        what = f"holds no dump, and starts with {quote}" if stray else "is empty"
+        yield Failure(name, f"{name} {what}. Give what `stackpeek dump --json` wrote.")
+    elif stray:
+        lines_text = "line that is" if len(stray) == 1 else f"{len(stray):,} lines that are"
+        console.warning(f"passed over the {lines_text} no dump in {name}, such as {quote}")

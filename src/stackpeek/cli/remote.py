@@ -1,0 +1,120 @@
+"""What `dump` and `record` share to reach other nodes: the flags, the launches, the progress."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from stackpeek.cli import targets
+
+if TYPE_CHECKING:
+    from stackpeek.formats.jobs.parcel import Answer
+    from stackpeek.jobs.fanout import Launch
+
+_ERROR = "stackpeek: error: "
+
+
+def _words(text: str) -> list[str]:
+    import shlex
+
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"cannot split '{text}' into words: {error}") from None
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("other nodes")
+    group.add_argument(
+        "--local", action="store_true", help="only what the job or pod has on this machine"
+    )
+    for flag, variable, metavar, text in (
+        ("--collector", "STACKPEEK_COLLECTOR", "COMMAND", "how to run stackpeek on a Slurm node"),
+        ("--srun-args", "STACKPEEK_SRUN_ARGS", "WORDS", "more for srun, as --srun-args='-A x'"),
+    ):
+        default, described = os.environ.get(variable) or None, f"{text} (or set {variable})"
+        group.add_argument(flag, type=_words, default=default, metavar=metavar, help=described)
+
+
+def is_wanted(options: argparse.Namespace) -> bool:
+    if options.local or not options.slurm_job:
+        return False
+    if not targets.given(options)._replace(slurm_job=None).is_empty:
+        options.parser.error("--slurm-job reaches other nodes, so it goes with no other target")
+    return True
+
+
+def debug_flags(options: argparse.Namespace) -> list[str]:
+    flags = folder_flags("--debug-dirs", options.debug_dirs)
+    return flags + switches(
+        {"--no-debug-syms": not options.debug_info, "--no-download": not options.download}
+    )
+
+
+def folder_flags(flag: str, folders: Sequence[str]) -> list[str]:
+    return [f"{flag}={os.path.abspath(folder)}" for folder in folders]
+
+
+def switches(flags: dict[str, bool]) -> list[str]:
+    return [flag for flag, is_on in flags.items() if is_on]
+
+
+def _launches(options: argparse.Namespace, words: Sequence[str], seconds: float) -> "list[Launch]":
+    from stackpeek.jobs import slurm
+
+    collector = options.collector or [sys.executable, "-P", "-m", "stackpeek"]
+    collect = [*collector, "collect", f"--seconds={seconds:f}", "--", *words, "--local"]
+    return [
+        launch
+        for part in slurm.allocations(options.slurm_job)
+        for launch in slurm.launches(
+            part, [*collect, f"--slurm-job={part.number}"], options.srun_args or (), seconds
+        )
+    ]
+
+
+def answers(
+    options: argparse.Namespace, words: Sequence[str], seconds: float, grace: float = 0
+) -> "Iterator[Answer]":
+    """Of `stackpeek WORDS` on each node. After Ctrl-C, they have `grace` seconds to answer."""
+    from stackpeek.jobs.fanout import Fanout
+
+    fanout = Fanout(_launches(options, words, seconds), seconds)
+
+    def run() -> "Iterator[Answer]":
+        import signal
+
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+
+        def interrupt(*_: object) -> None:
+            fanout.finish_within(0 if fanout.was_interrupted else grace)
+
+        before = [signal.signal(number, interrupt) for number in numbers]
+        answered = 0
+        try:
+            _show_progress(f"0 of {fanout.total:,} have answered")
+            for answer in fanout.answers():
+                answered += answer.status is not None
+                _show_progress("")
+                yield answer
+                _show_progress(f"{answered:,} of {fanout.total:,} have answered")
+        finally:
+            _show_progress("")
+            for number, handler in zip(numbers, before, strict=True):
+                signal.signal(number, handler)
+
+    return run()
+
+
+def _show_progress(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def complaint(answer: "Answer") -> str:
+    """Why a collector has sent no result, as one line that starts with its name."""
+    lines = answer.messages.strip().splitlines() or ["it sent nothing."]
+    errors = [line.removeprefix(_ERROR) for line in lines if line.startswith(_ERROR)]
+    return f"{answer.name}: {(errors or lines)[-1]}"

@@ -1,0 +1,65 @@
+"""stackpeek dump --when-stuck"""
+
+import argparse
+import os
+import time
+from collections.abc import Callable
+
+from stackpeek.api.options import make_context
+from stackpeek.cli import console, targets
+from stackpeek.cli.dump_output import DumpOutput
+from stackpeek.cli.output_file import OutputFile
+from stackpeek.errors import BadFileError, NoSuchProcessError, StackpeekError
+from stackpeek.jobs.stillness import Stillness
+from stackpeek.jobs.targets import find
+from stackpeek.objects.cache import BinaryCache
+
+_LOOKS_IN_A_PERIOD = 8
+
+
+def run(options: argparse.Namespace, dump: Callable[[DumpOutput], int]) -> int:
+    """Until the targets have ended. `dump` dumps them, on other nodes too."""
+    named = targets.of(options)
+    _prepare(options.output)
+    context = make_context(BinaryCache(), (), False, False, options.procfs)
+    stillness = Stillness(context, options.when_stuck, options.timeout, options.stop != "never")
+    # A batch script starts us before its srun, and goes on after it.
+    is_inside = str(named.slurm_job) == os.environ.get("SLURM_JOB_ID")
+    has_begun = False
+    while True:
+        started = time.monotonic()
+        try:
+            stuck = stillness.look(find(named, options.procfs))
+        except NoSuchProcessError:
+            if not (is_inside or has_begun):
+                raise
+            if not is_inside:
+                return console.DONE
+            stuck = None
+        if not has_begun:
+            console.note(f"watching {targets.title(named)}; dumps go to {options.output}")
+            has_begun = True
+        if stuck:
+            _save(f"{stuck} did not move in {options.when_stuck:g} s", options, dump)
+        time.sleep(max(0, started + options.when_stuck / _LOOKS_IN_A_PERIOD - time.monotonic()))
+
+
+def _prepare(folder: str) -> None:
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as error:
+        raise BadFileError(
+            f"cannot make the folder {folder}: {error.strerror}. Choose another with -o."
+        ) from None
+    OutputFile(os.path.join(folder, "stuck.json"))
+
+
+def _save(cause: str, options: argparse.Namespace, dump: Callable[[DumpOutput], int]) -> None:
+    name = f"stuck-{time.strftime('%Y%m%d-%H%M%S')}-{os.uname().nodename}-{os.getpid()}.json"
+    path = os.path.join(options.output, name)
+    try:
+        dump(DumpOutput(options, path))
+    except StackpeekError as error:
+        console.error(f"{cause}, but {error}")
+    else:
+        console.note(f"{cause}. See the dump with: stackpeek report {path}")

@@ -1,0 +1,136 @@
+"""What a dump of a job shows, in sentences. They are not yet safe for a terminal or a page."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+
+from stackpeek.formats.jobs.overview import Cohort, Overview
+from stackpeek.formats.jobs.ranges import hosts_text, ranks_text, runs_of
+from stackpeek.formats.signatures import shorten
+from stackpeek.model import Failure, Frame, Process
+
+_MOST_OUTLIERS = 5
+_MOST_NAMED = 3
+_LONGEST_TITLE = 60
+_FLIGHT_RECORDER = (
+    "PyTorch's flight recorder shows which collective each rank has reached: run with "
+    "TORCH_FR_BUFFER_SIZE=2000 and TORCH_NCCL_DUMP_ON_TIMEOUT=1, and read its files with "
+    "torchfrtrace."
+)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def who(processes: Sequence[Process]) -> str:
+    """Such as "511 ranks (0-136,138-511) on n[01-64]"."""
+    hosts = hosts_text(process.host for process in processes if process.host)
+    ranks = [process.rank for process in processes if process.rank is not None]
+    if len(set(ranks)) == len(processes):
+        text = ranks_text(runs_of(ranks))
+    elif ranks:
+        text = f"{count(len(processes), 'process')} of {ranks_text(runs_of(ranks))}"
+    else:
+        pids = [str(process.pid) for process in processes[:_MOST_NAMED]]
+        listed = ", ".join(pids + ["…"] * (len(processes) > _MOST_NAMED))
+        many = f"{count(len(processes), 'process')} ({listed})"
+        text = f'{many if len(pids) > 1 else f"process {listed}"} "{title(processes[0])}"'
+    return f"{text} on {hosts}" if hosts else text
+
+
+def title(process: Process) -> str:
+    program, *arguments = process.command or ("",)
+    text = " ".join([posixpath.basename(program) if " " not in program else program, *arguments])
+    return text if len(text) <= _LONGEST_TITLE else text[:_LONGEST_TITLE] + "…"
+
+
+def function(frame: Frame) -> str:
+    name = frame.qualname or frame.name or "<no-symbol>"
+    return name if frame.kind == "python" else shorten(name)
+
+
+def place(frame: Frame) -> str:
+    has_line = frame.file and frame.line
+    where = f"{frame.file}:{frame.line}" if has_line else frame.module or frame.file
+    return function(frame) + (f" ({posixpath.basename(where)})" if where else "")
+
+
+def position(cohort: Cohort) -> str:
+    verb = "is" if len(cohort.processes) == 1 else "are"
+    return f"{verb} in {place(cohort.path[-1])}" if cohort.path else f"{verb} in nameless code"
+
+
+def parting(cohort: Cohort, majority: Cohort) -> str:
+    """Where an outlier leaves the majority's way."""
+    index = cohort.shared or 0
+    ours, theirs = (each.path[index : index + 1] for each in (cohort, majority))
+    if ours and theirs and function(ours[0]) == function(theirs[0]) and ours[0].line:
+        where = f"line {theirs[0].line}" if theirs[0].line else "no further"
+        code = f": {theirs[0].source}" if theirs[0].source else ""
+        return f"parts from the majority in {place(ours[0])}; they are at {where}{code}"
+    if not index:
+        return "shares no frame with the majority"
+    then = f"call {place(theirs[0])}" if theirs else "go no further"
+    return f"parts from the majority in {place(cohort.path[index - 1])}; they {then}"
+
+
+def heading(overview: Overview) -> str:
+    processes = [process for cohort in overview.cohorts for process in cohort.processes]
+    text = count(len(processes), "rank" if overview.has_ranks else "process")
+    if hosts := {process.host for process in processes if process.host}:
+        text += f" on {count(len(hosts), 'host')}"
+    return f"{text}, in {count(len(overview.cohorts), 'group')}"
+
+
+def findings(overview: Overview, errors: Sequence[Failure]) -> Iterator[str]:
+    yield from _verdict(overview)
+    everyone = [process for cohort in overview.cohorts for process in cohort.processes]
+    if deadlocked := [process for process in everyone if process.deadlocks]:
+        yield f"Threads are in a deadlock in {who(deadlocked)}."
+    if overview.missing:
+        yield f"Missing from this dump: {ranks_text(overview.missing)}."
+    if overview.claimed_twice:
+        yield (
+            f"More than one process claims {ranks_text(overview.claimed_twice)}, as when jobs or "
+            "dumps are mixed. Each is counted."
+        )
+    if errors:
+        yield f"No answer from {_targets(errors)}."
+
+
+def _targets(errors: Sequence[Failure]) -> str:
+    names = {error.target for error in errors}
+    pids = sum(name.rpartition(":")[2].isdigit() for name in names)
+    others = [name for name in names if not name.rpartition(":")[2].isdigit()]
+    return " and ".join([hosts_text(others)] * bool(others) + [count(pids, "process")] * bool(pids))
+
+
+def _verdict(overview: Overview) -> Iterator[str]:
+    cohorts, majority = overview.cohorts, overview.majority
+    noun = "rank" if overview.has_ranks else "process"
+    if majority and len(cohorts) == 1:
+        if len(majority.processes) == 1:
+            yield sentence(f"{who(majority.processes)} {position(majority)}.")
+            return
+        yield f"No {noun} differs: all {position(majority)}."
+    elif majority:
+        for cohort in cohorts[:-1][:_MOST_OUTLIERS]:
+            yield sentence(f"{who(cohort.processes)} {position(cohort)}{_waiting(cohort)}.")
+        if (more := len(cohorts) - 1 - _MOST_OUTLIERS) > 0:
+            yield f"Not listed here: {count(more, 'more group')} of outliers."
+        yield f"The majority, {who(majority.processes)}, {position(majority)}."
+        return
+    elif cohorts:
+        yield f"There is no majority, so no {noun} stands out."
+    if overview.has_ranks:
+        yield _FLIGHT_RECORDER
+
+
+def _waiting(cohort: Cohort) -> str:
+    waits = (process.threads[0].waiting_on for process in cohort.processes if process.threads)
+    details = {wait and wait.detail for wait in waits}
+    return f", waiting for {detail}" if len(details) == 1 and (detail := details.pop()) else ""

@@ -1,0 +1,36 @@
+"""What grouping has found in a dump of several processes. The text and the page show it."""
+
+from typing import NamedTuple
+
+from stackpeek.model import Frame, Process
+
+
+class Variant(NamedTuple):
+    """Some of a group's processes have a thread in a call where the others have none."""
+
+    thread: str
+    call: Frame
+    processes: tuple[Process, ...]
+
+
+class Cohort(NamedTuple):
+    """A group, with all that is known of its processes. They are in the order of their ranks."""
+
+    processes: tuple[Process, ...]
+    path: tuple[Frame, ...]
+    """The frames that their main threads share, outermost first."""
+    variants: tuple[Variant, ...] = ()
+    helpers: tuple["Cohort", ...] = ()
+    shared: int | None = None
+    """Of an outlier, how many frames of the path the majority has too."""
+
+
+class Overview(NamedTuple):
+    cohorts: tuple[Cohort, ...]
+    """The smallest first. Where there are ranks, these are the ranks' own processes."""
+    majority: Cohort | None
+    others: tuple[Cohort, ...]
+    """Launchers and shells beside the ranks."""
+    has_ranks: bool
+    missing: tuple[range, ...]
+    claimed_twice: tuple[range, ...]

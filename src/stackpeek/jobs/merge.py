@@ -1,0 +1,52 @@
+"""Many dumps, from files or collectors, as one."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+from stackpeek.formats import report_json, report_reader
+from stackpeek.formats.report_reader import Object, ProcessReader
+from stackpeek.jobs.grouping import groups_of, overview_of
+from stackpeek.model import Failure, Process, Report
+
+Source = tuple[str, Object] | Failure
+"""A document with the name of where it came from, or why there is none."""
+
+
+class Merger:
+    def __init__(self) -> None:
+        self._reader = ProcessReader()
+        self._processes: list[Process] = []
+        self._errors: list[Failure] = []
+
+    @property
+    def report(self) -> Report:
+        return Report(tuple(self._processes), tuple(self._errors))
+
+    def add(self, source: Source) -> list[Object]:
+        """Gives the document's processes, or none if it is damaged."""
+        if isinstance(source, Failure):
+            self._errors.append(source)
+            return []
+        name, document = source
+        try:
+            report_reader.check_format(document)
+            objects = list(document["processes"])
+            processes = list(map(self._reader.read, objects))
+            errors = report_reader.failures(document)
+        except report_reader.DAMAGE as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            remedy = "Give what `stackpeek dump --json` wrote."
+            return self.add(Failure(name, f"cannot read a dump in {name}: {cause}. {remedy}"))
+        self._processes += processes
+        self._errors += errors
+        return objects
+
+    def json_pieces(self, sources: Iterable[Source]) -> Iterator[str]:
+        """Each process is passed on as it came, also with fields that a later release has added."""
+        yield f'{{"format": {report_json.FORMAT}, "processes": ['
+        objects = (each for source in sources for each in self.add(source))
+        yield from (", " * bool(index) + json.dumps(each) for index, each in enumerate(objects))
+        groups = groups_of(overview_of(self._processes)) if len(self._processes) > 1 else ()
+        rest = report_json.report_object(Report((), tuple(self._errors), groups))
+        yield f'], "groups": {json.dumps(rest["groups"])}, '
+        yield f'"errors": {json.dumps(rest["errors"])}}}\n'

@@ -1,0 +1,71 @@
+"""Where a thread is, told so that ranks which wait for the same thing are at the same place.
+
+A rank that waits for its GPU spins in the driver, and is somewhere else in there at each look. So
+a place ends with the call into such a library.
+"""
+
+import posixpath
+from collections.abc import Hashable, Iterator, Sequence
+
+from stackpeek.model import Frame, Process, Thread
+from stackpeek.stacks.progress import is_system
+
+_POLLING_LIBRARIES = (
+    *("libcuda", "libnccl", "libnvidia", "libamdhip", "libhsa", "librccl"),
+    *("libmpi", "libopen-pal", "libucp", "libuct", "libfabric", "libgomp", "libomp", "libiomp"),
+)
+
+
+def main_thread(process: Process) -> Thread | None:
+    """The first with frames, since a main thread may exit before the others."""
+    return next((thread for thread in process.threads if thread.frames), None)
+
+
+def stripped_modules(process: Process) -> frozenset[str]:
+    return frozenset(module.path for module in process.modules if module.symbols != "full")
+
+
+def path_of(frames: Sequence[Frame], stripped: frozenset[str]) -> tuple[Frame, ...]:
+    """The Python frames, or else the named native ones."""
+    if python := tuple(frame for frame in frames if frame.kind == "python"):
+        return python
+    path = [*_steady(frames, stripped)] or [*filter(None, [_entry_to_system(frames)])]
+    return (*path[:-1], path[-1]._replace(line=None)) if path else ()
+
+
+def call_of(frames: Sequence[Frame], stripped: frozenset[str]) -> Frame | None:
+    """The innermost call that says something."""
+    last = max((i for i, frame in enumerate(frames) if frame.kind == "python"), default=None)
+    below = frames if last is None else frames[last + 1 :]
+    outer = [_entry_to_system(frames) if last is None else frames[last]]
+    return [*outer, *_steady(below, stripped)][-1]
+
+
+def key_of(frame: Frame) -> Hashable:
+    """Without the folder, which may be each node's own."""
+    where = frame.file if frame.kind == "python" else frame.module
+    return frame.qualname or frame.name, posixpath.basename(where or ""), frame.line
+
+
+def _steady(frames: Sequence[Frame], stripped: frozenset[str]) -> Iterator[Frame]:
+    native = [f for f in frames if f.kind == "native" and not (f.plumbing or f.inlined)]
+    own = None
+    for frame in native:
+        if is_system(frame):
+            if own:
+                return
+            continue
+        own = own or frame.module
+        if frame.name:
+            yield frame
+        is_polling = posixpath.basename(frame.module or "").startswith(_POLLING_LIBRARIES)
+        if is_polling or (frame.module != own and frame.module in stripped):
+            return
+
+
+def _entry_to_system(frames: Sequence[Frame]) -> Frame | None:
+    """All that a stripped program has to show."""
+    start = max(
+        (i for i, f in enumerate(frames) if f.kind == "native" and not is_system(f)), default=-1
+    )
+    return next((f for f in frames[start + 1 :] if f.name and not f.plumbing), None)
