@@ -54,6 +54,10 @@ class Enclosure:
         self._daemons[name] = daemon
         return daemon
 
+    def start(self, *command):
+        """A Target inside."""
+        return Target([*self.enter, *map(str, command)], env=self.environment)
+
     def wait_for(self, *command):
         """Until the command succeeds. A daemon that ends meanwhile fails the test with its log."""
 

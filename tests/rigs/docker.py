@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 from tests.rigs import debs, toolchain
 from tests.rigs.daemons import Enclosure, own_cgroups
-from tests.rigs.targets import OWN_PIDS, Target
-from tests.rigs.tool import Tool
+from tests.rigs.targets import OWN_PIDS
+from tests.rigs.tool import Tool, as_user
 
-IMAGE = "localhost/rig:1"
+_IMAGE = "localhost/rig:1"
 # dockerd would raise machine-wide limits on keys.
 _SETUP = "mount --bind -o ro /proc/sys /proc/sys"
 _CONTAINERD = """version = 2
@@ -19,36 +19,32 @@ disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"
 
 
 class Engine:
-    """Docker, or what takes the same commands. PIDs are those of the enclosure."""
+    """Docker, or what takes the same commands. `image` is the last of `run`'s own arguments."""
 
-    def __init__(self, enclosure, client, run_flags, cgroup):
+    def __init__(self, enclosure, client, image, cgroup):
         self.enclosure, self.cgroup = enclosure, cgroup
-        self.client, self._run_flags = client, run_flags
-        self.tool = Tool("env", *_assignments(enclosure.environment), *enclosure.enter)
+        self.client, self._image = client, image
+        self._launcher = ("env", *_assignments(enclosure.environment), *enclosure.enter)
+        self.tool = Tool(*self._launcher)
+        self.user_tool = Tool(*self._launcher, *as_user().launcher)
 
     def __call__(self, *arguments):
         return self.enclosure.run(*self.client, *arguments).strip()
 
-    def load(self, root):
-        archive = self.enclosure.folder / "root.tar"
-        toolchain.run("tar", "-cf", archive, "-C", root, ".")
-        self("import", archive, IMAGE)
-
     def attached(self, *arguments):
         """A client whose container prints "ready"."""
-        command = [*self.enclosure.enter, *self.client, *map(str, arguments)]
-        return Target(command, env=self.enclosure.environment)
+        return self.enclosure.start(*self.client, *arguments)
 
     @contextmanager
     def running(self, name, *command, flags=()):
-        """Gives the container's id and its first process, as the engine reports them."""
-        flags = ("--name", name, "--network", "none", *self._run_flags, *flags)
-        with self.attached("run", "-i", *flags, IMAGE, *command):
+        """Gives the container's id and its first process, by the enclosure's PIDs."""
+        flags = ("--name", name, "--network", "none", *flags)
+        with self.attached("run", "-i", *flags, *self._image, *command):
             full_id, pid = self("inspect", "-f", "{{.Id}} {{.State.Pid}}", name).split()
             try:
                 yield full_id, int(pid)
             finally:
-                self("kill", full_id)
+                self.enclosure.attempt(*self.client, "kill", full_id)  # unless it has ended
                 self("rm", "-f", full_id)
 
 
@@ -78,6 +74,7 @@ def engine(folder, root):
         enclosure.wait_for("test", "-S", settings["containerd"])
         enclosure.spawn("dockerd", "dockerd", "--config-file", folder / "daemon.json")
         enclosure.wait_for("docker", "version")
-        docker = Engine(enclosure, ("docker",), (), cgroup)
-        docker.load(root)
+        docker = Engine(enclosure, ("docker",), (_IMAGE,), cgroup)
+        toolchain.run("tar", "-cf", folder / "root.tar", "-C", root, ".")
+        docker("import", folder / "root.tar", _IMAGE)
         yield docker

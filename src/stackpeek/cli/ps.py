@@ -3,13 +3,18 @@
 import argparse
 import os
 import sys
+from contextlib import suppress
+from functools import partial
 
 from stackpeek.cli import arguments, console, targets
+from stackpeek.errors import NoSuchProcessError, TimedOutError
 from stackpeek.formats.process_list import list_object, list_text
 from stackpeek.formats.terminal import Palette, wants_color
-from stackpeek.jobs.targets import find
+from stackpeek.jobs.targets import Targets, find
+from stackpeek.linux import deadline
 from stackpeek.model import Failure, Process
 
+_SECONDS_FOR_NAMES = 12  # two runtimes' clients may be asked
 _EXAMPLES = """\
 examples:
   stackpeek ps                    Python processes, ranks, and all in containers
@@ -38,6 +43,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-color", action="store_true", help="never use colour")
 
 
+def _find(named: Targets, procfs: str, seconds: float) -> list[int]:
+    if named.is_empty or named.everything:
+        with suppress(NoSuchProcessError):  # stackpeek may be alone in its container
+            return find(Targets(everything=True), procfs)
+        return []
+    try:
+        (pids,) = deadline.in_child([partial(find, named, procfs)], seconds + _SECONDS_FOR_NAMES)
+    except TimeoutError:
+        raise TimedOutError(
+            f"{targets.title(named)} could not be found in time. The file system with the "
+            "runtime's files may not be answering. Try without naming it."
+        ) from None
+    return pids
+
+
 def run(options: argparse.Namespace) -> int:
     from stackpeek.api.options import checked_procfs
     from stackpeek.jobs import listing
@@ -45,7 +65,7 @@ def run(options: argparse.Namespace) -> int:
     from stackpeek.objects.context import Context
 
     named, procfs = targets.given(options), checked_procfs(options.procfs)
-    pids = find(named._replace(everything=True) if named.is_empty else named, procfs)
+    pids = _find(named, procfs, options.timeout)
     context = Context(BinaryCache(), lambda _: None, use_debug_info=False, procfs=procfs)
     found = listing.describe(pids, context, options.timeout)
     # A thread's id stands for its process, which may have been named too.

@@ -20,29 +20,34 @@ def describe(pids: Sequence[int], context: Context, seconds: float) -> list[Proc
     """A process that was read only in part has a warning, and one that has gone is a Failure.
 
     What holds up one process mostly holds up its neighbours too. So each time-out makes all the
-    rest do with less: first without their files, and then without their memory.
+    rest do with less: without their files, then their memory, then their runtime's files.
     """
+    procfs, containers = context.procfs, Containers(context.procfs)
+    fileless = context._replace(use_files=False)
+    cause = (
+        f"reading a process took over {seconds:g} s. A file system may not be answering. "
+        "If not, raise --timeout."
+    )
     found: list[Process | Failure] = []
-    containers = Containers(context.procfs)
-    for use_files in (True, False):
-        reading = context._replace(use_files=use_files)
-        identifier = Identifier(reading)
-        jobs = [partial(_read, pid, reading, identifier, containers) for pid in pids[len(found) :]]
+    for read in (
+        partial(_read, context, Identifier(context), containers),
+        partial(_read, fileless, Identifier(fileless), containers),
+        partial(_glance, procfs, cause, containers),
+    ):
+        jobs = [partial(read, pid) for pid in pids[len(found) :]]
         with suppress(TimeoutError):
             for outcome in deadline.in_child(jobs, seconds):
                 found.append(outcome)
             return found
-    cause = (
-        f"process {pids[len(found)]} could not be read within {seconds:g} s. A file system may "
-        "not be answering. If not, raise --timeout."
-    )
-    for pid in pids[len(found) :]:
-        try:
-            outline = _outline(LiveProcess(pid, context.procfs))
-            found.append(outline._replace(container=containers.of(pid, {}), warnings=(cause,)))
-        except StackpeekError as error:
-            found.append(Failure(str(pid), str(error)))
-    return found
+    return found + [_glance(procfs, cause, None, pid) for pid in pids[len(found) :]]
+
+
+def _glance(procfs: str, cause: str, containers: Containers | None, pid: int) -> Process | Failure:
+    try:
+        found = _outline(LiveProcess(pid, procfs))
+    except StackpeekError as error:
+        return Failure(str(pid), str(error))
+    return found._replace(container=containers and containers.of(pid, {}), warnings=(cause,))
 
 
 def _outline(process: LiveProcess) -> Process:
@@ -54,7 +59,7 @@ def _outline(process: LiveProcess) -> Process:
 
 
 def _read(
-    pid: int, context: Context, identifier: Identifier, containers: Containers
+    context: Context, identifier: Identifier, containers: Containers, pid: int
 ) -> Process | Failure:
     try:
         process = LiveProcess(pid, context.procfs)

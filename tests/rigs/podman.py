@@ -1,0 +1,62 @@
+"""A real Podman, as root or rootless, on a machine of its own: it has its own PIDs too."""
+
+import os
+import shutil
+import sysconfig
+from contextlib import contextmanager
+
+from tests.rigs import debs, needs
+from tests.rigs.daemons import Enclosure, own_cgroups
+from tests.rigs.docker import Engine
+from tests.rigs.targets import OWN_PIDS
+from tests.rigs.tool import AS_USER, USER
+
+# crun refuses a machine with both versions of cgroups. Podman keeps locks and caches in the others.
+_SETUP = """if [ -d /sys/fs/cgroup/unified ]; then umount /sys/fs/cgroup/unified; fi
+mount -t tmpfs shm /dev/shm; mount -t tmpfs lib /var/lib
+mount --bind {prefix} programs; mount --bind passwd /etc/passwd"""
+_CONFIG = """[containers]
+default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
+default_sysctls = []
+[engine]
+cgroup_manager = "cgroupfs"
+events_logger = "none"
+runtime = "{crun}"
+conmon_path = ["{folder}/programs/usr/bin/conmon"]
+[network]
+network_config_dir = "{folder}/home/networks"
+"""
+_STORAGE = """[storage]
+driver = "vfs"
+graphroot = "{0}/storage"
+rootless_storage_path = "{0}/storage"
+runroot = "{0}/containers"
+"""
+
+
+@contextmanager
+def engine(folder, root, is_rootless):
+    """Its containers run straight from `root`, which spares a copy for each."""
+    prefix = debs.unpacked("podman", "podman", "conmon", "libgpgme11", "libsubid4")
+    home, programs = folder / "home", folder / "programs"
+    for each in (home, programs):
+        each.mkdir()
+    root = shutil.copytree(root, home / "root", symlinks=True, copy_function=os.link)
+    (root / "run").mkdir()
+    for each in (home, root, root / "etc", root / "run"):
+        os.chown(each, *[USER * is_rootless] * 2)
+    (folder / "passwd").write_text(f"root:x:0:0::{home}:\nsomeone:x:{USER}:{USER}::{home}:\n")
+    (folder / "podman.conf").write_text(_CONFIG.format(folder=folder, crun=needs.program("crun")))
+    (folder / "storage.conf").write_text(_STORAGE.format(home))
+    environment = os.environ | {
+        "PATH": f"{programs}/usr/bin:/usr/bin:/usr/sbin:/bin",
+        "LD_LIBRARY_PATH": f"{programs}/usr/lib/{sysconfig.get_config_var('MULTIARCH')}",
+        "CONTAINERS_CONF": f"{folder}/podman.conf",
+        "CONTAINERS_STORAGE_CONF": f"{folder}/storage.conf",
+        **dict.fromkeys(("HOME", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME"), str(home)),
+    }
+    setup = _SETUP.format(prefix=prefix)
+    with own_cgroups() as cgroup, Enclosure(folder, setup, OWN_PIDS, environment) as enclosure:
+        client = (*AS_USER * is_rootless, "podman")
+        flags = () if is_rootless else ("--cgroup-parent", f"/{cgroup}")
+        yield Engine(enclosure, client, (*flags, "--rootfs", root), cgroup)
