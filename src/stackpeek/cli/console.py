@@ -1,11 +1,12 @@
 """Exit statuses, results on standard output, and messages on standard error."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from stackpeek.formats.terminal import printable
 
 DONE, FAILED, WRONG_USAGE, PARTLY_DONE = 0, 1, 2, 3
+_MOST_MESSAGES = 20
 
 
 def error(message: str) -> None:
@@ -30,3 +31,16 @@ def json_lines(objects: Iterable[object]) -> Iterator[str]:
     import json
 
     return (json.dumps(each) + "\n" for each in objects)
+
+
+def condensed(messages: Sequence[str]) -> Iterator[str]:
+    """Where hundreds of ranks have one trouble, their messages differ only in numbers."""
+    distinct = list(dict.fromkeys(messages))
+    if len(distinct) <= _MOST_MESSAGES:
+        yield from distinct
+        return
+    kinds: dict[str, list[str]] = {}
+    for message in distinct:
+        kinds.setdefault("".join(c for c in message if not c.isdigit()), []).append(message)
+    for first, *others in kinds.values():
+        yield first + f" (and {len(others):,} more like it)" * bool(others)

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from stackpeek.jobs.merge import Source
 
 _Kind = Literal["text", "json", "html"]
-_MOST_MESSAGES = 20
 
 
 def add_grouping(parser: argparse.ArgumentParser) -> None:
@@ -89,23 +88,10 @@ class DumpOutput:
 
             modules = (module for process in report.processes for module in process.modules)
             sources.show_modules(tuple(dict.fromkeys(modules)))
-        for message in _condensed([m for process in report.processes for m in process.warnings]):
+        for message in console.condensed([m for process in report.processes for m in process.warnings]):
             console.warning(message)
-        for message in _condensed([failure.message for failure in report.errors]):
+        for message in console.condensed([failure.message for failure in report.errors]):
             console.error(message)
         if not report.errors:
             return console.DONE
         return console.PARTLY_DONE if report.processes else console.FAILED
-
-
-def _condensed(messages: Sequence[str]) -> Iterator[str]:
-    """Where hundreds of ranks have one trouble, their messages differ only in numbers."""
-    distinct = list(dict.fromkeys(messages))
-    if len(distinct) <= _MOST_MESSAGES:
-        yield from distinct
-        return
-    kinds: dict[str, list[str]] = {}
-    for message in distinct:
-        kinds.setdefault("".join(c for c in message if not c.isdigit()), []).append(message)
-    for first, *others in kinds.values():
-        yield first + f" (and {len(others):,} more like it; --json has all)" * bool(others)

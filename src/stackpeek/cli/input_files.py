@@ -73,4 +73,6 @@ class Input:
         encoding = "utf-16" if self.start().startswith(UTF16_MARKS) else "utf-8-sig"
         self._start = b""
         with self.binary() as raw:
-            yield io.TextIOWrapper(gzip.open(raw) if is_packed else raw, encoding, "replace")
+            content = gzip.GzipFile(fileobj=raw) if is_packed else raw
+            with io.TextIOWrapper(content, encoding, "replace") as text:
+                yield text

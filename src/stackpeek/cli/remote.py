@@ -69,7 +69,7 @@ def _launches(options: argparse.Namespace, words: Sequence[str], seconds: float)
         launch
         for part in slurm.allocations(options.slurm_job)
         for launch in slurm.launches(
-            part, [*collect, f"--slurm-job={part.number}"], options.srun_args or (), seconds
+            part, [*collect, f"--slurm-job={part.number}"], options.srun_args or ()
         )
     ]
 

@@ -12,6 +12,8 @@ from stackpeek.formats.jobs.documents import holds_dumps
 from stackpeek.formats.profiles import choice, saved, table
 from stackpeek.formats.profiles.graph import Graph, comparison, graph_of
 from stackpeek.formats.terminal import Palette, wants_color
+from stackpeek.formats.jobs.balance import Balance, balance_lines, balance_object, verdict
+from stackpeek.jobs.stragglers import balance_of
 from stackpeek.model import Profile
 
 _EXAMPLES = """\
@@ -89,8 +91,11 @@ def _profiles(inputs: list[Input], options: argparse.Namespace) -> int:
     usage = options.parser.error
     if options.output is None and options.format is None:
         profiles = _read_all(inputs)
-        graph = comparison(*profiles) if options.diff else graph_of(saved.merge(profiles), False)
-        _show(graph, options)
+        if options.diff:
+            _show(comparison(*profiles), None, options)
+        else:
+            merged = saved.merge(profiles)
+            _show(graph_of(merged, False), balance_of(merged), options)
         return console.DONE
 
     name = choice.format_for(options.output, options.format)
@@ -132,16 +137,20 @@ def _read_all(inputs: list[Input]) -> list[Profile]:
     return profiles
 
 
-def _show(graph: Graph, options: argparse.Namespace) -> None:
+def _show(graph: Graph, balance: Balance | None, options: argparse.Namespace) -> None:
     found = table.table_of(graph)
     rows = table.ranked(found, options.sort)
     if options.json:
-        console.write(console.json_lines([table.table_object(graph, found, rows[: options.limit])]))
+        document = table.table_object(graph, found, rows[: options.limit])
+        console.write(console.json_lines([document | {"ranks": balance_object(balance)}]))
         return
     palette = Palette(wants_color(sys.stdout) and not options.no_color)
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     shown = rows[: options.limit or _ROWS]
+    if balance:
+        graph = graph._replace(notes=[note for note in graph.notes if note != verdict(balance)])
     lines = [*table.heading_lines(graph, palette), ""]
+    lines += [*balance_lines(balance, palette), ""] if balance else []
     lines += table.table_lines(found, shown, palette, width)
     if len(shown) < len(rows):
         lines.append(palette.faint(f"… and {len(rows) - len(shown):,} more; -n shows them"))

@@ -104,7 +104,6 @@ def launches(
     allocation: Allocation,
     collector: Sequence[str],
     extra: Sequence[str],
-    seconds: float,
     most_steps: int = MOST_AT_ONCE,
 ) -> Iterator[Launch]:
     """A step for each node, or for each few nodes of a large job, to spare the controller.
@@ -117,8 +116,7 @@ def launches(
         nodes: Sequence[str], instead: Callable[[Sequence[str]], Iterator[Launch]] | None = None
     ) -> Launch:
         size = (f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}", f"--nodelist={','.join(nodes)}")
-        limit = [f"--time={math.ceil(seconds / 60) + 1}"] if seconds < 1e6 else []
-        srun = ("srun", f"--jobid={allocation.number}", *_STEP_OPTIONS, *size, *limit, *extra)
+        srun = ("srun", f"--jobid={allocation.number}", *_STEP_OPTIONS, *size, *extra)
         return Launch(tuple(nodes), (*srun, *collector), environment, account, instead)
 
     def alone(nodes: Sequence[str]) -> Iterator[Launch]:

@@ -123,6 +123,11 @@ class Session:
         return "bpf" if self._bpf else "ptrace"
 
     @property
+    def pids(self) -> list[int]:
+        """Of the processes that are being sampled."""
+        return list(self._programs.runs)
+
+    @property
     def samples(self) -> int:
         return sum(self._tally.counts())
 

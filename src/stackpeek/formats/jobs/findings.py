@@ -30,15 +30,15 @@ def who(processes: Sequence[Process]) -> str:
     """Such as "511 ranks (0-136,138-511) on n[01-64]"."""
     hosts = hosts_text(process.host for process in processes if process.host)
     ranks = [process.rank for process in processes if process.rank is not None]
-    if len(set(ranks)) == len(processes):
+    pids = [str(process.pid) for process in processes[:_MOST_NAMED]]
+    listed = ", ".join(pids + ["…"] * (len(processes) > _MOST_NAMED))
+    text = f"{count(len(processes), 'process')} ({listed})" if pids[1:] else f"process {listed}"
+    if len(set(ranks)) == len(processes) and processes[0].helper_of is None:
         text = ranks_text(runs_of(ranks))
-    elif ranks:
-        text = f"{count(len(processes), 'process')} of {ranks_text(runs_of(ranks))}"
-    else:
-        pids = [str(process.pid) for process in processes[:_MOST_NAMED]]
-        listed = ", ".join(pids + ["…"] * (len(processes) > _MOST_NAMED))
-        many = f"{count(len(processes), 'process')} ({listed})"
-        text = f'{many if len(pids) > 1 else f"process {listed}"} "{title(processes[0])}"'
+    elif len(ranks) == len(processes):
+        text += f" of {ranks_text(runs_of(ranks))}"
+    elif len(titles := set(map(title, processes))) == 1:
+        text += f' "{titles.pop()}"'
     return f"{text} on {hosts}" if hosts else text
 
 

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from stackpeek.formats.jobs import findings
 from stackpeek.formats.jobs.overview import Cohort, Overview
 from stackpeek.formats.report_text import process_lines
-from stackpeek.formats.stack_text import Style
+from stackpeek.formats.stack_text import Style, stack_lines
 from stackpeek.formats.terminal import printable
-from stackpeek.model import Failure
+from stackpeek.model import Failure, Process
 
 _MOST_IN_FULL = 3
 _MOST_WITH_STACK = 8
 _MOST_LISTED = 12
 _MOST_VARIANTS = 6
+_LAST_CALLS = 10
 
 
 def job_text(overview: Overview, errors: Sequence[Failure], style: Style) -> str:
@@ -29,8 +30,7 @@ def _lines(overview: Overview, errors: Sequence[Failure], style: Style) -> Itera
         yield from ("", *cohort_lines(cohort, overview, style, index < in_full))
     yield from _listed("More groups", rest[_MOST_WITH_STACK:], style)
     if majority:
-        in_full = len(rest) == 0 or not overview.has_ranks
-        yield from ("", *cohort_lines(majority, overview, style, bool(in_full)))
+        yield from ("", *cohort_lines(majority, overview, style, not (rest and overview.has_ranks)))
     yield from _listed("Processes without a rank", overview.others, style)
     yield from ("", palette.faint("--no-group shows every thread of every process."))
 
@@ -55,12 +55,23 @@ def cohort_lines(cohort: Cohort, overview: Overview, style: Style, in_full: bool
             where = f'"{thread}" is in {findings.function(call)}'
             yield printable(f"  {findings.who(processes)}: {where}")
         yield from _more(len(cohort.variants) - _MOST_VARIANTS, "variant", style)
-    yield from _listed("Helpers", cohort.helpers, style)
-    if in_full and cohort is not majority and cohort.helpers:
-        helper = next((c for c in cohort.helpers if c.processes[0].python), None)
-        if helper:
-            first = helper.processes[0]
-            yield from ("", *process_lines(first._replace(tasks=None), style, first.threads[:1]))
+    if cohort.helpers:
+        yield from ("", palette.heading("Helpers"))
+    for index, helpers in enumerate(cohort.helpers[:_MOST_LISTED]):
+        yield printable(f"  {findings.who(helpers.processes)} {findings.position(helpers)}")
+        if in_full and cohort is not majority and index < _MOST_IN_FULL:
+            yield from _last_calls(helpers.processes[0], style)
+    yield from _more(len(cohort.helpers) - _MOST_LISTED, "group", style)
+
+
+def _last_calls(helper: Process, style: Style) -> Iterator[str]:
+    """A data loader's stack starts with all that its rank did before the fork."""
+    for thread in helper.threads[:1]:
+        if thread.waiting_on and thread.waiting_on.detail:
+            yield printable(f"    waits for {thread.waiting_on.detail}")
+        blocks = stack_lines(thread.frames, style._replace(native_last=True), thread.state == "D")
+        yield from [style.palette.faint("    …")] * (len(blocks) > _LAST_CALLS)
+        yield from (f"  {line}" for block in blocks[-_LAST_CALLS:] for line in block.split("\n"))
 
 
 def _listed(title: str, cohorts: Sequence[Cohort], style: Style) -> Iterator[str]:

@@ -24,7 +24,7 @@ _LINE = re.compile(r"(.*):([0-9]{0,18})")
 _PYTHON_FILE = re.compile(r"\.(?:py[cw]?|ipynb)$|^<.*>$")
 _SCRIPT = re.compile(r"(?:^|/)bin/[^./]+$")
 # `process (app.py:3)` is a function, while py-spy's `thread (4139)` is a thread.
-_PROCESS = re.compile(r"process [^(]")
+_PROCESS = re.compile(rf"process [^(]|{labels.RANK.pattern}")
 _THREAD = re.compile(r"thread (?:[^(]|\((?:0x[0-9A-Fa-f]+|\d+)\))")
 _ESCAPED = re.compile(r"\\x(20|28|29|3a|3b|5b)")
 _TWO_COUNTS = re.compile(r"\s\d+\s+\d+$")

@@ -14,6 +14,8 @@ KERNEL = "kernel"
 """The module of a kernel frame that is in no loadable one. Files leave it out."""
 NO_FRAMES = (Frame("native", "<no-frames>"),)
 """Stands in for an empty stack, whose samples would otherwise show nowhere."""
+RANK = re.compile(r"rank \d+ on ")
+"""Starts the label that stands for a process in a job's profile."""
 _PERF_MAP = re.compile(r"perf-\d+\.map$")
 
 
@@ -45,7 +47,7 @@ def roots(stack: Stack) -> tuple[str, ...]:
     if stack.process is None and stack.thread is None:
         return ()
     return tuple(
-        printable(label if label.startswith(f"{word} ") else f"{word} {label}")
+        printable(label if label.startswith(f"{word} ") or RANK.match(label) else f"{word} {label}")
         for word, label in (("process", stack.process), ("thread", stack.thread))
         if label is not None
     )
