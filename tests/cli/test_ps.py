@@ -100,9 +100,13 @@ def test_file_system_that_hangs_costs_one_time_out_and_no_fact(start, folder, se
     assert second["python"] == platform.python_version()
 
 
-def test_time_that_is_too_short_for_anything_still_gives_the_process(servant):
-    result = tool.run("ps", servant.pid, "--timeout", "0.00001")
-    assert result.stdout.splitlines()[1].split()[:2] == [str(servant.pid), "?"]
+def test_time_that_is_too_short_for_anything_still_gives_every_process(start):
+    needs.root()
+    script = "for each in $(seq 40); do sleep 100 & done; echo ready; read line"
+    parent = start(*in_namespaces(script, *OWN_PIDS))
+    result = tool.run("ps", parent.pid, "--children", "--timeout", "0.00001")
+    _, *rows = result.stdout.splitlines()
+    assert (len(rows), rows[-1].split()[2]) == (41, "?")
     assert "raise --timeout" in result.stderr
 
 

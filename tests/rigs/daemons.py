@@ -33,7 +33,7 @@ class Enclosure:
         self.enter = ("nsenter", "-t", str(self.holder.pid), *spaces, "--wd")
         """Put before a command, this runs it inside."""
         self._is_forked = "--pid" in flags
-        self._daemons = {}
+        self.daemons = {}
 
     def attempt(self, *command, **options):
         options = {"capture_output": True, "text": True, "timeout": 120} | options
@@ -51,7 +51,7 @@ class Enclosure:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             command = [*self.enter, *map(str, command)]
             daemon = subprocess.Popen(command, env=self.environment, **streams)
-        self._daemons[name] = daemon
+        self.daemons[name] = daemon
         return daemon
 
     def start(self, *command):
@@ -62,7 +62,7 @@ class Enclosure:
         """Until the command succeeds. A daemon that ends meanwhile fails the test with its log."""
 
         def succeeds():
-            for name, daemon in self._daemons.items():
+            for name, daemon in self.daemons.items():
                 assert daemon.poll() is None, (self.folder / f"{name}.log").read_text()
             return self.attempt(*command).returncode == 0
 
@@ -71,7 +71,7 @@ class Enclosure:
     def close(self):
         if self._is_forked:  # we hold only their nsenter, which ends when they do
             self._exits.close()
-        for daemon in reversed(self._daemons.values()):
+        for daemon in reversed(self.daemons.values()):
             daemon.terminate()
             try:
                 daemon.wait(15)

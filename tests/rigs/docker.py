@@ -23,7 +23,7 @@ class Engine:
 
     def __init__(self, enclosure, client, image, cgroup):
         self.enclosure, self.cgroup = enclosure, cgroup
-        self.client, self._image = client, image
+        self.client, self.image = client, image
         self._launcher = ("env", *_assignments(enclosure.environment), *enclosure.enter)
         self.tool = Tool(*self._launcher)
         self.user_tool = Tool(*self._launcher, *as_user().launcher)
@@ -39,7 +39,7 @@ class Engine:
     def running(self, name, *command, flags=()):
         """Gives the container's id and its first process, by the enclosure's PIDs."""
         flags = ("--name", name, "--network", "none", *flags)
-        with self.attached("run", "-i", *flags, *self._image, *command):
+        with self.attached("run", "-i", *flags, *self.image, *command):
             full_id, pid = self("inspect", "-f", "{{.Id}} {{.State.Pid}}", name).split()
             try:
                 yield full_id, int(pid)

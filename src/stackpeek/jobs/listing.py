@@ -47,7 +47,8 @@ def _glance(procfs: str, cause: str, containers: Containers | None, pid: int) ->
         found = _outline(LiveProcess(pid, procfs))
     except StackpeekError as error:
         return Failure(str(pid), str(error))
-    return found._replace(container=containers and containers.of(pid, {}), warnings=(cause,))
+    container = containers.of(pid, {}) if containers else None
+    return found._replace(container=container, warnings=(cause,))
 
 
 def _outline(process: LiveProcess) -> Process:

@@ -1,11 +1,15 @@
 import json
+import os
 import shutil
+import signal
 import subprocess
+import sys
 import uuid
 from contextlib import ExitStack, contextmanager
 
 import pytest
 
+import stackpeek
 from tests.rigs import docker as rig
 from tests.rigs import roots
 from tests.rigs.targets import in_namespaces
@@ -152,7 +156,8 @@ def test_daemon_that_hangs_holds_up_only_those_who_need_it(docker, web):
         message = without_dockers_files(docker).error("ps", "--container", "web")
         assert "`docker` did not say within" in message
     finally:
-        docker.enclosure.run("sh", "-c", f"kill -CONT {daemon}")
+        # nsenter has stopped with its child, and passes this on.
+        docker.enclosure.daemons["dockerd"].send_signal(signal.SIGCONT)
 
 
 def test_by_name_through_the_hosts_procfs(docker, web, folder):
@@ -165,6 +170,15 @@ def test_by_name_through_the_hosts_procfs(docker, web, folder):
     assert names(first["threads"][0], "python") == ["<module>"]
 
 
+def test_by_name_from_a_container_with_the_documented_flags(docker, web):
+    flags = ["--pid=host", "--cap-add=SYS_PTRACE", "--cap-add=DAC_READ_SEARCH", "--network=none"]
+    folders = {"/usr", "/lib", "/lib64", sys.base_prefix, sys.prefix, *stackpeek.__path__}
+    flags += [f"--volume={folder}:{folder}:ro" for folder in folders if os.path.exists(folder)]
+    inside = Tool(*docker.tool.launcher, "docker", "run", "--rm", *flags, *docker.image)
+    first, _ = inside.lines("dump", "--container", "web")[0]["processes"]
+    assert (first["pid"], names(first["threads"][0], "python")) == (web[1], ["<module>"])
+
+
 @pytest.fixture
 def ctr(docker, pristine_root):
     """Runs a container on containerd alone, in a cgroup below the rig's."""
@@ -175,7 +189,7 @@ def ctr(docker, pristine_root):
             flags = [f"--annotation=io.kubernetes.cri.{key}={notes[key]}" for key in notes]
             flags += ["--cgroup", f"/{docker.cgroup}/{cgroup}", "--read-only", "--rootfs", root]
             stack.enter_context(docker.enclosure.start(*client, "run", *flags, name, *_READY))
-            stack.callback(docker.enclosure.run, *client, "task", "delete", "--force", name)
+            stack.callback(docker.enclosure.run, *client, "task", "kill", "-s", "KILL", name)
 
         root = docker.enclosure.folder / f"root-{uuid.uuid4()}"
         (root / "bin").mkdir(parents=True)
