@@ -2,12 +2,13 @@ import json
 import os
 import platform
 import sys
+import termios
 
 import pytest
 
 from tests.rigs import needs, pythons, roots
 from tests.rigs.daemons import Enclosure
-from tests.rigs.targets import OWN_PIDS, PROGRAMS
+from tests.rigs.targets import OWN_PIDS, PROGRAMS, in_namespaces
 from tests.rigs.tool import AS_USER, Tool, as_ordinary_root, as_user, tool
 from tests.rigs.toolchain import build_blocker
 
@@ -85,6 +86,17 @@ def test_command_line_stays_text(start):
     target = start(*_READY, "\x1b[2Jone\ntwo")
     _, row = tool.run("ps", target.pid).stdout.splitlines()
     assert row.endswith("\\x1b[2Jone\\ntwo")
+
+
+def test_long_command_is_cut_to_a_terminals_width_only(start):
+    target = start(*_READY, "x" * 200)
+    assert tool.run("ps", target.pid).stdout.endswith("x" * 200 + "\n")
+    screen, terminal = os.openpty()
+    with open(screen, "rb", 0) as shown, open(terminal, "wb", 0) as output:
+        termios.tcsetwinsize(terminal, (24, 60))
+        tool.run("ps", target.pid, capture_output=False, stdout=output)
+        _, row = shown.readline(), shown.readline().decode().rstrip()
+    assert (len(row), row[-2:]) == (60, "x…")
 
 
 def test_file_system_that_hangs_costs_one_time_out_and_no_fact(start, folder, servant):

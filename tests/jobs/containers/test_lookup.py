@@ -1,5 +1,6 @@
 """What no runtime at hand makes: real processes, in cgroups and under parents of such names."""
 
+import re
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -139,6 +140,20 @@ def test_container_around_stackpeek_is_its_host(node):
     join = f'echo 0 > {node.top}/docker-{A}.scope/cgroup.procs; exec "$@"'
     node.tool = Tool(*node.enclosure.enter, "sh", "-ec", join, "sh")
     assert node.containers() == [Container("docker", B)]
+
+
+def test_job_and_pod_are_profiled_without_their_neighbour(node):
+    def spinner(name):
+        script = f"def {name}():\n print('ready', flush=True)\n while 1: pass\n{name}()"
+        return sys.executable, "-c", script
+
+    node.start("slurm/job_77/step_0", *spinner("in_job"))
+    node.start("slurm/job_78/step_0", *spinner("in_other_job"))
+    node.start(f"{_POD}/cri-containerd-{A}.scope", *spinner("in_pod"))
+    node.enclosure.run("ln", "-s", "gone", f"/var/log/containers/web-0_shop_main-{A}.log")
+    table = node.tool.run("top", "--slurm-job", 77, "--pod", "web-0", "-d", 0.6, "--json").stdout
+    assert set(re.findall(r'"(in_\w+)"', table)) == {"in_job", "in_pod"}
+    assert "pod web-0 and Slurm job 77" in table
 
 
 def test_enroot_is_known_by_its_lock_file(start, root):
