@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
 from stackpeek.cli import console
@@ -88,7 +88,9 @@ class DumpOutput:
 
             modules = (module for process in report.processes for module in process.modules)
             sources.show_modules(tuple(dict.fromkeys(modules)))
-        for message in console.condensed([m for process in report.processes for m in process.warnings]):
+        for message in console.condensed(
+            [m for process in report.processes for m in process.warnings]
+        ):
             console.warning(message)
         for message in console.condensed([failure.message for failure in report.errors]):
             console.error(message)

@@ -8,11 +8,11 @@ from stackpeek.cli import arguments, console, dump_output
 from stackpeek.cli.input_files import Input
 from stackpeek.cli.output_file import OutputFile
 from stackpeek.errors import BadFileError
+from stackpeek.formats.jobs.balance import Balance, balance_lines, balance_object, with_verdict
 from stackpeek.formats.jobs.documents import holds_dumps
 from stackpeek.formats.profiles import choice, saved, table
 from stackpeek.formats.profiles.graph import Graph, comparison, graph_of
 from stackpeek.formats.terminal import Palette, wants_color
-from stackpeek.formats.jobs.balance import Balance, balance_lines, balance_object, verdict
 from stackpeek.jobs.stragglers import balance_of
 from stackpeek.model import Profile
 
@@ -113,7 +113,10 @@ def _profiles(inputs: list[Input], options: argparse.Namespace) -> int:
 
             output.write((html.draw if name == "html" else svg.draw)(comparison(*profiles)))
         else:
-            output.write(choice.render(saved.merge(profiles), name))
+            merged = saved.merge(profiles)
+            if name in ("html", "svg"):
+                merged = with_verdict(merged, balance_of(merged))
+            output.write(choice.render(merged, name))
     return console.DONE
 
 
@@ -147,8 +150,6 @@ def _show(graph: Graph, balance: Balance | None, options: argparse.Namespace) ->
     palette = Palette(wants_color(sys.stdout) and not options.no_color)
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     shown = rows[: options.limit or _ROWS]
-    if balance:
-        graph = graph._replace(notes=[note for note in graph.notes if note != verdict(balance)])
     lines = [*table.heading_lines(graph, palette), ""]
     lines += [*balance_lines(balance, palette), ""] if balance else []
     lines += table.table_lines(found, shown, palette, width)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from stackpeek.formats.jobs.balance import MAIN_THREAD, rank_label
 from stackpeek.jobs.identity import Identifier, Identity
@@ -25,9 +25,9 @@ class Roster:
     def has_several_ranks(self) -> bool:
         return len({identity.rank for identity in self._ranks.values()}) > 1
 
-    def update(self, pids: Iterable[int]) -> None:
+    def update(self, pids: Collection[int]) -> None:
         """Now and then, since a script may set its rank late, or turn out to launch the ranks."""
-        if (now := time.monotonic()) < self._next:
+        if (now := time.monotonic()) < self._next or not pids:
             return
         identifier, spent = Identifier(self._context), time.thread_time()
         for pid in set(pids) - self._launchers:

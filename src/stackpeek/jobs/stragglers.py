@@ -96,7 +96,10 @@ def _deviations(ranks: dict[Rank, _Shares], depths: dict[Function, int]) -> Iter
     }
     ordered = {f: sorted(shares.of(f) for shares in ranks.values()) for f in notable}
     for rank, shares in ranks.items():
-        found = [Deviation(rank, f, shares.of(f), _median_without(ordered[f], shares.of(f))) for f in notable]
+        found = [
+            Deviation(rank, f, shares.of(f), _median_without(ordered[f], shares.of(f)))
+            for f in notable
+        ]
         found = [
             each
             for each in found

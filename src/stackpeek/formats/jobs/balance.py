@@ -7,6 +7,7 @@ from typing import NamedTuple
 from stackpeek.formats.jobs.ranges import hosts_text, ranks_text, runs_of
 from stackpeek.formats.profiles.labels import Function
 from stackpeek.formats.terminal import Palette, printable
+from stackpeek.model import Profile
 
 MAIN_THREAD = "main"
 _LABEL = re.compile(r"rank ([0-9]{1,10}) on (.*), process ([0-9]{1,10})")
@@ -65,13 +66,20 @@ def verdict(balance: Balance) -> str:
     return f"No rank is seen to hold up the others, but {first} differs most."
 
 
+def with_verdict(profile: Profile, balance: Balance | None) -> Profile:
+    """Only for a picture. A profile that is read back may be merged, and is judged anew."""
+    return profile._replace(notes=(*profile.notes, verdict(balance))) if balance else profile
+
+
 def balance_lines(balance: Balance, palette: Palette) -> Iterator[str]:
     yield palette.alert(verdict(balance))
     if balance.deviations:
         width = max(4, *(len(printable(each.rank.host)) for each in balance.deviations))
         yield palette.heading(f"  RANK  {'HOST':{width}}   SHARE  MEDIAN  FUNCTION")
         for rank, function, share, median in balance.deviations:
-            figures = f"{rank.number:6}  {printable(rank.host):{width}}  {share:6.1%}  {median:6.1%}"
+            figures = (
+                f"{rank.number:6}  {printable(rank.host):{width}}  {share:6.1%}  {median:6.1%}"
+            )
             yield f"{figures}  {function.label}  {palette.faint(function.where)}"
 
 
