@@ -64,8 +64,12 @@ def as_ordinary_root():
 
 
 def as_user():
-    """Python and the checkout may lie in root's home. Private mounts open a way to just them."""
     needs.root()
+    return Tool("unshare", "--mount", "sh", "-ec", f'{way_in()}exec "$@"', "sh", *AS_USER)
+
+
+def way_in():
+    """Python and the checkout may lie in root's home. These mounts open a way to just them."""
     wanted = {Path(p).resolve() for p in (sys.base_prefix, sys.prefix, *stackpeek.__path__)}
     opening, closed = [], set()
     for number, path in enumerate(sorted(wanted), 3):
@@ -76,9 +80,8 @@ def as_user():
         *(f"exec {number}<{path}" for number, path in opening),
         *closed,
         *(f"mkdir -p {path}; mount -c --rbind /proc/self/fd/{n} {path}" for n, path in opening),
-        'exec "$@"',
     ]
-    return Tool("unshare", "--mount", "sh", "-ec", "; ".join(steps), "sh", *AS_USER)
+    return "".join(f"{step}; " for step in steps)
 
 
 def names(thread, kind=None):

@@ -94,10 +94,6 @@ def scope_of(options: argparse.Namespace) -> Scope:
     )
 
 
-def title_of(scope: Scope) -> str:
-    return scope.title
-
-
 class Run:
     """A session that ends at Ctrl-C, SIGTERM or a hang-up as it would at its targets' exit."""
 

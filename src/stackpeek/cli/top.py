@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     scope = sampling.scope_of(options)
     with sampling.running(scope, sampling.profile_settings(options), options) as sampled:
-        session, steps, title = sampled.session, sampled.steps(), sampling.title_of(scope)
+        session, steps, title = sampled.session, sampled.steps(), scope.title
         next_table = time.monotonic() + _SECONDS_BETWEEN_TABLES / 2
         is_over = False
 

@@ -1,0 +1,49 @@
+"""One rank of a job whose ranks meet after each step: lockstep.py FOLDER SLOW_RANK [STEPS]
+
+The slow rank takes 20% longer. After STEPS steps, or once FOLDER/hang exists, it hangs.
+"""
+
+import itertools
+import os
+import sys
+import time
+
+folder, slow = sys.argv[1], int(sys.argv[2])
+rank = int(os.environ.get("RANK") or os.environ["SLURM_PROCID"])
+size = int(os.environ.get("WORLD_SIZE") or os.environ["SLURM_NTASKS"])
+
+
+def open_inbox(number):
+    try:
+        os.mkfifo(f"{folder}/inbox-{number}")
+    except FileExistsError:
+        pass
+    return os.open(f"{folder}/inbox-{number}", os.O_RDWR)
+
+
+def compute():
+    time.sleep(0.048 if rank == slow else 0.040)
+
+
+def load_next_batch():
+    time.sleep(3600)
+
+
+def all_reduce(inboxes):
+    for inbox in inboxes:
+        os.write(inbox, b".")
+    for _ in inboxes:
+        os.read(inboxes[rank], 1)
+
+
+def train():
+    inboxes = [open_inbox(number) for number in range(size)]
+    print("ready", flush=True)
+    for step in itertools.count():
+        if rank == slow and (sys.argv[3:] == [str(step)] or os.path.exists(f"{folder}/hang")):
+            load_next_batch()
+        compute()
+        all_reduce(inboxes)
+
+
+train()

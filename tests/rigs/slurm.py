@@ -1,0 +1,112 @@
+"""A Slurm cluster of two nodes, each with a name and PIDs of its own, and one ordinary user."""
+
+import os
+from contextlib import contextmanager
+
+from tests.rigs import debs, needs
+from tests.rigs.daemons import Enclosure
+from tests.rigs.targets import OWN_PIDS, wait_until
+from tests.rigs.tool import AS_USER, USER, Tool, way_in
+
+NODES = ("n1", "n2")
+_PACKAGES = (
+    *("slurmd", "slurmctld", "slurm-client", "slurm-wlm-basic-plugins"),
+    *("munge", "libmunge2", "libhwloc15", "liblua5.1-0"),
+)
+_SETTINGS = """\
+ClusterName=test
+SlurmctldHost=login(127.0.0.1)
+SlurmUser=root
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/%n
+SlurmdPidFile=/run/%n.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+KillWait=1
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+SlurmdParameters=config_overrides
+NodeName=n1 NodeAddr=127.0.0.1 Port=17001 CPUs=16
+NodeName=n2 NodeAddr=127.0.0.1 Port=17002 CPUs=16
+PartitionName=all Nodes=n1,n2 Default=YES State=UP
+"""
+
+
+class Cluster:
+    def __init__(self, enclosure):
+        self.enclosure = enclosure
+        self.work = enclosure.folder / "work"
+        """A folder that the user and the nodes share."""
+        settings = ("env", f"SLURM_CONF={enclosure.folder}/slurm.conf", "HOME=/nonexistent")
+        self.as_root = Tool(*enclosure.enter, *settings)
+        self.as_owner = Tool(*enclosure.enter, *settings, *AS_USER)
+
+    def run(self, *command):
+        return self.enclosure.run(*AS_USER, *command)
+
+    @contextmanager
+    def job(self, script, ranks, *flags):
+        """Gives the job's id once so many ranks have said "ready"."""
+        submit = ("sbatch", "--parsable", "--nodes=2", f"--ntasks={ranks}", f"--chdir={self.work}")
+        number = self.run(*submit, "--output=%j.log", *flags, f"--wrap={script}").strip()
+        log = self.work / f"{number}.log"
+
+        def is_ready():
+            text = log.read_text() if log.exists() else ""
+            assert "rror" not in text, text
+            return text.count("ready") >= ranks
+
+        try:
+            wait_until(is_ready)
+            yield number
+        finally:
+            self.run("scancel", number)
+
+    def steps(self, job):
+        """The names of the steps that run."""
+        return self.run("squeue", "--noheader", "--steps", f"--jobs={job}", "--format=%j").split()
+
+    def commands(self):
+        """Of every process in the cluster."""
+        script = "for p in /proc/[0-9]*; do tr '\\0' ' ' <$p/cmdline; echo; done 2>/dev/null"
+        return self.enclosure.run("sh", "-c", script).splitlines()
+
+
+@contextmanager
+def cluster(folder):
+    needs.root()
+    programs = debs.unpacked("slurm", *_PACKAGES)
+    (folder / "slurm.conf").write_text(_SETTINGS.format(folder=folder))
+    (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+    (folder / "hosts").write_text("127.0.0.1 localhost login n1 n2\n")
+    (folder / "passwd").write_text(f"root:x:0:0::/:/bin/sh\nowner:x:{USER}:{USER}::/:/bin/sh\n")
+    (folder / "key").touch(0o600)
+    (folder / "key").write_bytes(os.urandom(128))
+    for name in ("state", "work", *NODES):
+        (folder / name).mkdir()
+    os.chown(folder / "work", USER, USER)
+    setup = (
+        f"mount -t overlay -o lowerdir={programs}/usr:/usr slurm /usr; {way_in()}"
+        "mount --bind hosts /etc/hosts; mount --bind passwd /etc/passwd; mkdir /run/munge; "
+        # Slurm resolves names only where there is an address besides 127.0.0.1.
+        "hostname login; ip address add 127.0.0.2/8 dev lo"
+    )
+    environment = os.environ | {
+        "SLURM_CONF": str(folder / "slurm.conf"),
+        "PATH": f"{os.environ['PATH']}:/usr/sbin",
+    }
+    with Enclosure(folder, setup, OWN_PIDS, environment) as inside:
+        files = (f"--{name}-file=/run/munge/{name}" for name in ("pid", "seed"))
+        inside.spawn(
+            "munged", "munged", "--foreground", "--force", f"--key-file={folder}/key", *files
+        )
+        inside.wait_for("munge", "--no-input")
+        inside.spawn("slurmctld", "slurmctld", "-D")
+        for node in NODES:
+            script = f"hostname {node}; slurmd -D -N {node} & wait"
+            inside.spawn(node, "unshare", "--uts", *OWN_PIDS, "sh", "-ec", script)
+        inside.wait_for("sh", "-c", '[ "$(sinfo --noheader --states=idle --format=%D)" = 2 ]')
+        yield Cluster(inside)
