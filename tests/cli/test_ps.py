@@ -73,7 +73,7 @@ def test_pid_that_is_missing_costs_one_line(servant):
     ("arguments", "remedy"),
     [
         (("ps", "--container", ""), "the name is empty"),
-        (("ps", "--slurm-job", "12_3"), "squeue -o %A"),
+        (("ps", "--slurm-job", "train"), "as `squeue` shows it"),
         (("top", "--children"), "give a PID, --container"),
         (("record", "--container", "web", "--", "true"), "either a command or processes"),
     ],
