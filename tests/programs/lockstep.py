@@ -3,6 +3,7 @@
 The slow rank takes 20% longer. After STEPS steps, or once FOLDER/hang exists, it hangs.
 """
 
+import contextlib
 import itertools
 import os
 import sys
@@ -14,10 +15,8 @@ size = int(os.environ.get("WORLD_SIZE") or os.environ["SLURM_NTASKS"])
 
 
 def open_inbox(number):
-    try:
+    with contextlib.suppress(FileExistsError):
         os.mkfifo(f"{folder}/inbox-{number}")
-    except FileExistsError:
-        pass
     return os.open(f"{folder}/inbox-{number}", os.O_RDWR)
 
 

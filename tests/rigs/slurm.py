@@ -88,8 +88,11 @@ def cluster(folder):
     for name in ("state", "work", *NODES):
         (folder / name).mkdir()
     os.chown(folder / "work", USER, USER)
+    (folder / "links/sbin").mkdir(parents=True)
+    for program in programs.glob("usr/sbin/*-wlm"):  # installing would make these
+        (folder / "links/sbin" / program.name.removesuffix("-wlm")).symlink_to(program.name)
     setup = (
-        f"mount -t overlay -o lowerdir={programs}/usr:/usr slurm /usr; {way_in()}"
+        f"mount -t overlay -o lowerdir=links:{programs}/usr:/usr slurm /usr; {way_in()}"
         "mount --bind hosts /etc/hosts; mount --bind passwd /etc/passwd; mkdir /run/munge; "
         # Slurm resolves names only where there is an address besides 127.0.0.1.
         "hostname login; ip address add 127.0.0.2/8 dev lo"
@@ -97,6 +100,7 @@ def cluster(folder):
     environment = os.environ | {
         "SLURM_CONF": str(folder / "slurm.conf"),
         "PATH": f"{os.environ['PATH']}:/usr/sbin",
+        "USER": "owner",
     }
     with Enclosure(folder, setup, OWN_PIDS, environment) as inside:
         files = (f"--{name}-file=/run/munge/{name}" for name in ("pid", "seed"))

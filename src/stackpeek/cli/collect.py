@@ -32,8 +32,10 @@ def run(options: argparse.Namespace) -> int:
         options.parser.error("give a stackpeek command after --")
     name = options.name or os.environ.get("SLURMD_NODENAME") or os.uname().nodename
     (output, their_output), (messages, their_messages) = os.pipe(), os.pipe()
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # lest the child miss an early one
     if (child := os.fork()) == 0:
         _become(options.command, their_output, their_messages)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     os.close(their_output)
     os.close(their_messages)
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -67,6 +69,7 @@ def _become(words: list[str], output: int, messages: int) -> NoReturn:
         # The old ones may remember that they can seek.
         sys.stdout, sys.stderr = (os.fdopen(n, "w", 1, errors="replace") for n in (1, 2))
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         sys.argv[1:] = words
         status = main()
     except SystemExit as end:

@@ -66,7 +66,9 @@ class _Launcher:
     def complaint(self) -> str:
         lines = [line.strip() for line in self._complaint.decode(errors="replace").splitlines()]
         lines = [line.rstrip(".") for line in lines if line]
-        return "; ".join(lines[-1:] if "Traceback" in "".join(lines) else lines[:2])
+        # The collector's own words say more than the launcher's account of its failure.
+        own = [line for line in lines if not line.startswith(f"{self.launch.command[0]}: ")]
+        return "; ".join(own[-2:] or lines[:2])
 
     def ask_to_finish(self) -> None:
         if self.process.stdin:

@@ -67,7 +67,9 @@ class Identifier:
             try:
                 space = space or LiveSpace(LiveProcess(pid, self._context.procfs), self._context)
                 environment = environment_of(space)
-                claims = claims_in(environment)
+                # srun puts the variables of the step that it starts into its own environment.
+                is_srun = (space.process.link("exe") or "").endswith("/srun")
+                claims = [] if is_srun else claims_in(environment)
                 self._facts[pid] = _Facts(environment, claims, _weight(space) if claims else 0)
             except StackpeekError:
                 self._facts[pid] = _Facts({}, [], 0)

@@ -34,9 +34,9 @@ def path_of(frames: Sequence[Frame], stripped: frozenset[str]) -> tuple[Frame, .
 
 
 def call_of(frames: Sequence[Frame], stripped: frozenset[str]) -> Frame | None:
-    """The innermost call that says something."""
+    """The innermost call that says something, which the interpreter's own functions do not."""
     last = max((i for i, frame in enumerate(frames) if frame.kind == "python"), default=None)
-    below = frames if last is None else frames[last + 1 :]
+    below = frames if last is None else [f for f in frames[last + 1 :] if not _is_interpreter(f)]
     outer = [_entry_to_system(frames) if last is None else frames[last]]
     return [*outer, *_steady(below, stripped)][-1]
 
@@ -45,6 +45,11 @@ def key_of(frame: Frame) -> Hashable:
     """Without the folder, which may be each node's own."""
     where = frame.file if frame.kind == "python" else frame.module
     return frame.qualname or frame.name, posixpath.basename(where or ""), frame.line
+
+
+def _is_interpreter(frame: Frame) -> bool:
+    folder, name = posixpath.split(frame.module or "")
+    return name.startswith(("python", "libpython")) or folder.endswith("/lib-dynload")
 
 
 def _steady(frames: Sequence[Frame], stripped: frozenset[str]) -> Iterator[Frame]:

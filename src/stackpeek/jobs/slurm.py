@@ -22,7 +22,6 @@ _STEP_OPTIONS = (
     "--overlap",
     "--job-name=stackpeek",
     "--ntasks-per-node=1",
-    "--cpu-bind=none",
     "--mem=0",  # a share of the job's memory, not a reservation
     "--gres=none",
     "--mpi=none",

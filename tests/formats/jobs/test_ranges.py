@@ -1,0 +1,21 @@
+import pytest
+
+from stackpeek.formats.jobs.ranges import hosts_text, ranks_text, runs_of
+
+
+@pytest.mark.parametrize(
+    ("hosts", "text"),
+    [
+        (["n2", "n1", "n1", "n4"], "n[1-2,4]"),
+        (["gpu09", "gpu10", "login"], "gpu[09-10],login"),
+        (["r1-n01.hpc", "r1-n02.hpc", "r2-n01.hpc"], "r1-n[01-02].hpc,r2-n01.hpc"),
+        (["n1", "n01"], "n01,n1"),
+        (["a", "b", "c", "d", "e"], "a,b,c,d,…"),
+    ],
+)
+def test_hosts_are_written_as_slurm_writes_them(hosts, text):
+    assert hosts_text(hosts) == text
+
+
+def test_scattered_ranks_stay_short_and_are_counted():
+    assert ranks_text(runs_of(range(0, 4096, 2))) == "2,048 ranks (0,2,4,6,8,10,12,14,…)"

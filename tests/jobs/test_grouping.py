@@ -1,0 +1,146 @@
+import sys
+
+import pytest
+
+import stackpeek
+from tests.rigs import toolchain
+from tests.rigs.ranks import as_rank, groups
+from tests.rigs.targets import PROGRAMS, wait_until
+from tests.rigs.tool import names, tool
+
+_IN_PYTHON = """\
+import ctypes, os, sys, threading, time
+driver = ctypes.CDLL(sys.argv[1])
+def send(): time.sleep(3600)
+def receive(): time.sleep(3600)
+def load_next_batch():
+    time.sleep(3600)
+def step(rank):
+    if str(rank) in sys.argv[2].split(","):
+        load_next_batch()
+    driver.driver_wait()
+rank = int(os.environ.get("RANK", -1))
+threading.Thread(target=[send, receive][rank == 0], name="worker", daemon=True).start()
+print("ready", flush=True)
+step(rank)
+"""
+_IN_C = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+void driver_wait(void);
+void load_next_batch(void) { pause(); }
+void step(int rank) {
+    if (rank == 2) load_next_batch();
+    driver_wait();
+}
+int main(void) { puts("ready"), fflush(stdout), step(atoi(getenv("RANK"))); }
+"""
+
+
+@pytest.fixture(scope="module")
+def driver(module_folder):
+    flags = ("-O1", "-shared", "-fPIC", "-s")
+    return toolchain.build(module_folder / "libdriver.so", PROGRAMS / "driver.c", *flags)
+
+
+def has_arrived(pid):
+    found = names(tool.dump(pid)["threads"][0])
+    return "driver_wait" in found or "load_next_batch" in found
+
+
+@pytest.fixture
+def job(start, driver, folder):
+    (folder / "train.py").write_text(_IN_PYTHON)
+
+    def launch(ranks, size, stragglers="", command=None):
+        command = command or (sys.executable, "train.py", driver, stragglers)
+        pids = [start("nice", *command, **as_rank(rank, size)).pid for rank in ranks]
+        wait_until(lambda: all(map(has_arrived, pids)))
+        return pids
+
+    return launch
+
+
+def test_ranks_that_spin_in_a_stripped_library_are_one_group(job):
+    pids = job(range(5), 5, "2")
+    for _ in range(3):
+        assert groups(*pids) == [([2], True), ([0, 1, 3, 4], False)]
+
+    text = tool.run("dump", *pids).stdout
+    assert "is in load_next_batch (train.py:6)" in text.splitlines()[1]
+    assert "Parts from the majority in step (train.py:9); they are at line 10: driver." in text
+    assert text.index("== Outlier: rank 2") < text.index("== Majority: 4 ranks (0-1,3-4)")
+    assert text.count("Process ") == 2
+    variants = text.partition("\nVariants\n")[2].partition("\n\n")[0].splitlines()
+    assert [line.split(" on ")[0] + line.partition(":")[2] for line in variants] == [
+        '  rank 0 "worker" is in receive',
+        '  3 ranks (1,3-4) "worker" is in send',
+    ]
+    assert tool.run("dump", *pids, "--no-group").stdout.count("Process ") == 5
+    outlier, _ = stackpeek.dump(*pids).groups
+    assert (outlier.ranks, outlier.members[0].pid, outlier.outlier) == ((2,), pids[2], True)
+
+
+def test_ranks_of_a_native_program_are_grouped_by_their_named_frames(job, driver, folder):
+    program = toolchain.build_text(folder / "solver", _IN_C, "-g", "-Wl,--no-as-needed", driver)
+    pids = job(range(5), 5, command=[program])
+    for _ in range(5):
+        assert groups(*pids) == [([2], True), ([0, 1, 3, 4], False)]
+    assert "are in driver_wait (libdriver.so)" in tool.run("dump", *pids).stdout
+
+
+@pytest.mark.parametrize(
+    ("stragglers", "verdict"), [("0,1", "No rank differs: all are in"), ("1", "no majority")]
+)
+def test_without_an_outlier_the_flight_recorder_is_pointed_to(job, stragglers, verdict):
+    pids = job(range(2), 2, stragglers)
+    assert not any(is_outlier for _, is_outlier in groups(*pids))
+    text = tool.run("dump", *pids).stdout
+    assert verdict in text
+    assert "flight recorder" in text
+
+
+def test_missing_ranks_and_ranks_claimed_twice_are_findings(job):
+    pids = job([1, 1, 3], 6, "1,3")
+    text = tool.run("dump", *pids).stdout
+    assert "Missing from this dump: 4 ranks (0,2,4-5)." in text
+    assert "More than one process claims rank 1" in text
+    (document,) = tool.lines("dump", *pids)
+    assert [member["pid"] for member in document["groups"][0]["members"]] == pids
+
+
+def test_helpers_stay_with_their_rank_and_launchers_do_not_vote(start, folder):
+    (folder / "job.py").write_text(
+        "import os, time\n"
+        "def decode(): time.sleep(3600)\n"
+        "def wait_for_batch(): time.sleep(3600)\n"
+        "def all_reduce(): time.sleep(3600)\n"
+        "for rank in range(3):\n"
+        "    if os.fork() == 0:\n"
+        "        os.environ['RANK'] = str(rank)\n"
+        "        for _ in range(4 * (rank == 1)):\n"
+        "            os.fork() or decode()\n"
+        "        wait_for_batch() if rank == 1 else all_reduce()\n"
+        "print('ready', flush=True)\n"
+        "input()\n"
+    )
+    kill_all = ("unshare", "--user", "--map-current-user", "--pid", "--kill-child")
+    launcher = start(*kill_all, sys.executable, "job.py")
+    expected = [([1], True), ([0, 2], False), ([], False)]
+    wait_until(lambda: groups(launcher.pid, "--children") == expected)
+    outlier, _, rest = tool.run("dump", launcher.pid, "--children").stdout.partition("== Majority")
+    assert "Helpers\n  4 processes (" in outlier
+    assert "in decode" in outlier
+    assert "Processes without a rank\n  process " in rest
+
+
+def test_processes_without_ranks_go_by_pid_and_title(start):
+    def waiting_in(function):
+        code = f"def {function}(): print('ready', flush=True) or input()\n{function}()"
+        return start(sys.executable, "-c", code).settle().pid
+
+    pids = list(map(waiting_in, ("serve", "serve", "stall")))
+    text = tool.run("dump", *pids).stdout
+    assert f'Process {pids[2]} "python' in text.splitlines()[1]
+    assert "flight recorder" not in text

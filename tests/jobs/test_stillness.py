@@ -1,0 +1,55 @@
+import subprocess
+import sys
+import time
+
+from tests.rigs import toolchain
+from tests.rigs.ranks import as_rank
+from tests.rigs.targets import PROGRAMS
+from tests.rigs.tool import tool
+
+
+def watching(folder, *targets):
+    command = tool.command("dump", *targets, "--when-stuck", 1.5, "-o", folder / "dumps")
+    watcher = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+    assert "watching" in watcher.stderr.readline()
+    return watcher
+
+
+def test_one_dump_is_saved_when_the_job_stops_and_none_before(start, folder):
+    command = (sys.executable, PROGRAMS / "lockstep.py", folder, "1")
+    ranks = [start(*command, **as_rank(rank, 3)) for rank in range(3)]
+    with watching(folder, *(rank.pid for rank in ranks)) as watcher:
+        try:
+            time.sleep(3)  # nearly every look finds these ranks at the same line
+            assert not list(folder.glob("dumps/*"))
+            (folder / "hang").touch()
+            line = watcher.stderr.readline()
+            time.sleep(2)
+        finally:
+            for rank in ranks:
+                rank.close()
+        assert watcher.wait(60) == 0
+    (saved,) = folder.glob("dumps/*")
+    assert line.endswith(f"did not move in 1.5 s. See the dump with: stackpeek report {saved}\n")
+    assert "Rank 1 on " in tool.run("report", saved).stdout.splitlines()[1]
+
+
+def test_a_native_program_that_spins_in_a_library_is_stuck(start, folder):
+    flags = ("-O1", "-shared", "-fPIC", "-s")
+    driver = toolchain.build(folder / "libdriver.so", PROGRAMS / "driver.c", *flags)
+    source = '#include <stdio.h>\nvoid driver_wait(void);\nint main(void) { puts("ready");'
+    source += "fflush(stdout); driver_wait(); }"
+    program = toolchain.build_text(folder / "solver", source, "-Wl,--no-as-needed", driver)
+    target = start(program)
+    with watching(folder, target.pid) as watcher:
+        line = watcher.stderr.readline()
+        target.close()
+    assert f'process {target.pid} "solver" on' in line
+
+
+def test_a_watch_that_could_save_nothing_is_refused_at_once(servant, folder):
+    flags = (servant.pid, "--when-stuck", 600)
+    assert "name a folder with -o" in tool.error("dump", *flags, status=2)
+    (folder / "file").touch()
+    assert "cannot make the folder" in tool.error("dump", *flags, "-o", folder / "file")
+    assert "no process 4194305" in tool.error("dump", 4194305, *flags[1:], "-o", folder)
