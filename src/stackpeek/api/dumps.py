@@ -50,7 +50,7 @@ def dump(
     for several it goes into the report's `errors`.
     """
     from stackpeek.jobs.identity import annotator
-    from stackpeek.stacks.series import Schedule, dump_all
+    from stackpeek.stacks.series import Schedule, Series
 
     if stop not in ("needed", "all", "never"):
         raise ValueError(f'stop must be "needed", "all" or "never", not {stop!r}')
@@ -59,14 +59,14 @@ def dump(
         raise ValueError("repeat must be at least 1, interval at least 0, and timeout more than 0")
     context = make_context(BinaryCache(), debug_dirs, debug_info, download, procfs)
     context = context._replace(use_lines=context.use_lines and native)
-    results = dump_all(
-        list(dict.fromkeys(map(checked_pid, (pid, *pids)))),
+    series = Series(
         with_libraries(context, library_dirs, library_roots),
         Request(native, locals, tasks, stop, repeat > 1),
         Schedule(repeat, interval, timeout),
         _run,
         annotator,
     )
+    results = series.dump(list(dict.fromkeys(map(checked_pid, (pid, *pids)))))
     errors = {p: result for p, result in results.items() if isinstance(result, StackpeekError)}
     if errors and not pids:
         raise errors.popitem()[1]

@@ -13,7 +13,7 @@ from stackpeek.model import Process, Thread
 from stackpeek.objects.context import Context
 from stackpeek.stacks.progress import Look, compare
 from stackpeek.stacks.request import Request
-from stackpeek.stacks.series import Schedule, look_at_all
+from stackpeek.stacks.series import Schedule, Series
 
 _SHARE_OF_A_WORKER = 0.1
 
@@ -54,9 +54,8 @@ class Stillness:
         for some, is_native in (([p for p in pids if p not in native], False), (native, True)):
             stops = is_native and self._may_stop
             request = Request(is_native, stops="needed" if stops else "never", is_repeated=True)
-            looks, errors = look_at_all(
-                some, self._context, request, self._schedule, deadline.in_child, annotator
-            )
+            series = Series(self._context, request, self._schedule, deadline.in_child, annotator)
+            looks, errors = series.look(some)
             outcomes |= errors | {pid: each[-1] for pid, each in looks.items() if each}
         for pid, outcome in outcomes.items():
             if isinstance(outcome, TimedOutError) and pid in self._records:

@@ -97,8 +97,7 @@ def _deviations(ranks: dict[Rank, _Shares], depths: dict[Function, int]) -> Iter
     ordered = {f: sorted(shares.of(f) for shares in ranks.values()) for f in notable}
     for rank, shares in ranks.items():
         found = [
-            Deviation(rank, f, shares.of(f), _median_without(ordered[f], shares.of(f)))
-            for f in notable
+            Deviation(rank, f, shares.of(f), _median_for(ordered[f], shares.of(f))) for f in notable
         ]
         found = [
             each
@@ -109,10 +108,10 @@ def _deviations(ranks: dict[Rank, _Shares], depths: dict[Function, int]) -> Iter
             yield from _most_telling((d for d in found if (d.share > d.median) == is_more), depths)
 
 
-def _median_without(ordered: list[float], own: float) -> float:
-    """That of the other ranks."""
-    middle = (len(ordered) - 1) // 2
-    return ordered[middle + (own <= ordered[middle])]
+def _median_for(ordered: list[float], own: float) -> float:
+    """Of two in the middle the farther one, which among two ranks is the other's."""
+    lower, upper = ordered[(len(ordered) - 1) // 2], ordered[len(ordered) // 2]
+    return upper if own <= lower else lower
 
 
 def _most_telling(found: Iterable[Deviation], depths: dict[Function, int]) -> list[Deviation]:

@@ -16,7 +16,6 @@ from stackpeek.stacks.request import Request
 Outcome = Look | list[StackpeekError]
 Runner = Callable[[Sequence[Callable[[], Outcome]], float], Iterator[Outcome]]
 """One of those in `stackpeek.linux.deadline`."""
-Annotator = Callable[[Context], Annotate]
 
 _SHARE_WITH_FILES = 0.75
 _SHARE_AFTER_A_HANG = 0.15  # the other ranks of a node use the same file system
@@ -29,81 +28,74 @@ class Schedule(NamedTuple):
     """For one look at one process."""
 
 
-def dump_all(
-    pids: Sequence[int],
-    context: Context,
-    request: Request,
-    schedule: Schedule,
-    run: Runner,
-    annotator: Annotator,
-) -> dict[int, Process | StackpeekError]:
-    looks, errors = look_at_all(pids, context, request, schedule, run, annotator)
-    return {pid: _summed_up(looks[pid], errors.get(pid)) or errors[pid] for pid in pids}
+class Series(NamedTuple):
+    context: Context
+    request: Request
+    schedule: Schedule
+    run: Runner
+    annotator: Callable[[Context], Annotate]
 
+    def dump(self, pids: Sequence[int]) -> dict[int, Process | StackpeekError]:
+        looks, errors = self.look(pids)
+        return {pid: _summed_up(looks[pid], errors.get(pid)) or errors[pid] for pid in pids}
 
-def look_at_all(
-    pids: Sequence[int],
-    context: Context,
-    request: Request,
-    schedule: Schedule,
-    run: Runner,
-    annotator: Annotator,
-) -> tuple[dict[int, list[Look]], dict[int, StackpeekError]]:
-    looks: dict[int, list[Look]] = {pid: [] for pid in pids}
-    errors: dict[int, StackpeekError] = {}
-    pause = schedule.interval * (schedule.repeat > 1)
-    remaining = [
-        (pid, pause * (turn > 0 and pid == pids[0]))
-        for turn in range(schedule.repeat)
-        for pid in pids
-    ]
+    def look(self, pids: Sequence[int]) -> tuple[dict[int, list[Look]], dict[int, StackpeekError]]:
+        repeat, interval, timeout = self.schedule
+        looks: dict[int, list[Look]] = {pid: [] for pid in pids}
+        errors: dict[int, StackpeekError] = {}
+        pause = interval * (repeat > 1)
+        remaining = [
+            (pid, pause * (turn > 0 and pid == pids[0])) for turn in range(repeat) for pid in pids
+        ]
 
-    def keep(outcome: Outcome) -> None:
-        pid, _ = remaining.pop(0)
-        if isinstance(outcome, Look):
-            looks[pid].append(outcome)
-        else:
-            errors[pid] = outcome[0]
+        def keep(outcome: Outcome) -> None:
+            pid, _ = remaining.pop(0)
+            if isinstance(outcome, Look):
+                looks[pid].append(outcome)
+            else:
+                errors[pid] = outcome[0]
 
-    share, annotate = _SHARE_WITH_FILES, annotator(context)
-    while remaining:
-        jobs = [partial(_look, pid, wait, context, request, annotate) for pid, wait in remaining]
+        share, annotate = _SHARE_WITH_FILES, self.annotator(self.context)
+        while remaining:
+            jobs = [partial(self._once, pid, wait, annotate) for pid, wait in remaining]
+            try:
+                for outcome in self.run(jobs, share * timeout + pause):
+                    keep(outcome)
+                    if len(errors) == len(pids) and not any(looks.values()):
+                        remaining.clear()
+                        break
+            except TimeoutError:
+                late, share = remaining[0][0], _SHARE_AFTER_A_HANG
+                keep(self._without_files(late))
+                remaining[:] = [job for job in remaining if job[0] != late]
+        return looks, errors
+
+    def _once(self, pid: int, wait: float, annotate: Annotate) -> Outcome:
+        """An error comes in a list, so that the runner goes on."""
+        time.sleep(wait)
         try:
-            for outcome in run(jobs, share * schedule.timeout + pause):
-                keep(outcome)
-                if len(errors) == len(pids) and not any(looks.values()):
-                    remaining.clear()
-                    break
+            return dump_process(pid, self.context, self.request, annotate)
+        except StackpeekError as error:
+            return [error]
+
+    def _without_files(self, pid: int) -> Outcome:
+        warn, procfs, timeout = self.context.warn, self.context.procfs, self.schedule.timeout
+        context = Context(BinaryCache(), warn, (), False, None, procfs, use_files=False)
+        bare = self._replace(context=context, request=self.request._replace(tasks=False))
+        job = partial(bare._once, pid, 0, self.annotator(context))
+        remedy = (
+            "A file system or a debuginfod server may not be answering. If not, raise --timeout."
+        )
+        try:
+            (outcome,) = self.run([job], (1 - _SHARE_WITH_FILES) * timeout)
         except TimeoutError:
-            late, share = remaining[0][0], _SHARE_AFTER_A_HANG
-            keep(_without_files(late, context, request, schedule.timeout, run, annotator))
-            remaining[:] = [job for job in remaining if job[0] != late]
-    return looks, errors
-
-
-def _look(pid: int, wait: float, context: Context, request: Request, annotate: Annotate) -> Outcome:
-    """An error comes in a list, so that the runner goes on."""
-    time.sleep(wait)
-    try:
-        return dump_process(pid, context, request, annotate)
-    except StackpeekError as error:
-        return [error]
-
-
-def _without_files(
-    pid: int, context: Context, request: Request, timeout: float, run: Runner, annotator: Annotator
-) -> Outcome:
-    bare = Context(BinaryCache(), context.warn, (), False, None, context.procfs, use_files=False)
-    job = partial(_look, pid, 0, bare, request._replace(tasks=False), annotator(bare))
-    remedy = "A file system or a debuginfod server may not be answering. If not, raise --timeout."
-    try:
-        (outcome,) = run([job], (1 - _SHARE_WITH_FILES) * timeout)
-    except TimeoutError:
-        return [TimedOutError(f"process {pid} could not be read within {timeout:g} s. {remedy}")]
-    if not isinstance(outcome, Look):
-        return outcome
-    cause = f"process {pid} took too long, so this dump is from its memory alone"
-    return outcome._replace(process=_warned(outcome.process, f"{cause}. {remedy}"))
+            return [
+                TimedOutError(f"process {pid} could not be read within {timeout:g} s. {remedy}")
+            ]
+        if not isinstance(outcome, Look):
+            return outcome
+        cause = f"process {pid} took too long, so this dump is from its memory alone"
+        return outcome._replace(process=_warned(outcome.process, f"{cause}. {remedy}"))
 
 
 def _summed_up(looks: list[Look], error: StackpeekError | None) -> Process | None:
