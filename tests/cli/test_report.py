@@ -59,7 +59,7 @@ def test_diff_draws_what_vanished():
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b'{"format": 1, "processes": []}', "saved dump, not a profile"),
+        (b'{"format": 1, "processes": []}', "hold no process"),
         (b"<!doctype html>", "not read back"),
         (b"", "no samples"),
         (b"a;b 1\na;c\n", "line 2"),

@@ -40,27 +40,26 @@ class DumpOutput:
             self._kind = "json"
 
     def show(self, report: Report) -> int:
-        self._write(self._pieces(report))
-        return self._conclude(report)
+        return self._conclude(self._passed_on(self._pieces(report)), report)
 
     def show_merged(self, sources: "Iterable[Source]") -> int:
         from stackpeek.jobs.merge import Merger
 
         merger = Merger()
         if self._kind == "json":
-            self._write(merger.json_pieces(sources))
-            return self._conclude(merger.report)
+            return self._conclude(self._passed_on(merger.json_pieces(sources)), merger.report)
         for source in sources:
             merger.add(source)
         processes = sorted(merger.report.processes, key=lambda p: (p.rank is None, p.rank))
         return self.show(merger.report._replace(processes=tuple(processes)))
 
-    def _write(self, pieces: Iterable[str]) -> None:
+    def _passed_on(self, pieces: Iterable[str]) -> bytes:
+        """To standard output as they come. For a file, they are given back."""
         if self._file:
-            self._file.write("".join(pieces).encode(errors="backslashreplace"))
-        else:
-            sys.stdout.writelines(pieces)
-            sys.stdout.flush()
+            return "".join(pieces).encode(errors="backslashreplace")
+        sys.stdout.writelines(pieces)
+        sys.stdout.flush()
+        return b""
 
     def _pieces(self, report: Report) -> Iterable[str]:
         if self._kind == "json":
@@ -82,7 +81,9 @@ class DumpOutput:
         render = page.job_page if self._kind == "html" else text.job_text
         return [render(overview_of(report.processes), report.errors, style)]
 
-    def _conclude(self, report: Report) -> int:
+    def _conclude(self, content: bytes, report: Report) -> int:
+        if self._file and report.processes:  # errors alone are not worth an older dump
+            self._file.write(content)
         if self._options.verbose:
             from stackpeek.cli import sources
 
@@ -94,6 +95,8 @@ class DumpOutput:
             console.warning(message)
         for message in console.condensed([failure.message for failure in report.errors]):
             console.error(message)
+        if report.processes:
+            return console.PARTLY_DONE if report.errors else console.DONE
         if not report.errors:
-            return console.DONE
-        return console.PARTLY_DONE if report.processes else console.FAILED
+            console.error("the dumps hold no process. Dump the job while it runs.")
+        return console.FAILED

@@ -58,8 +58,7 @@ def _save(cause: str, options: argparse.Namespace, dump: Callable[[DumpOutput], 
     name = f"stuck-{time.strftime('%Y%m%d-%H%M%S')}-{os.uname().nodename}-{os.getpid()}.json"
     path = os.path.join(options.output, name)
     try:
-        dump(DumpOutput(options, path))
+        if dump(DumpOutput(options, path)) != console.FAILED:
+            console.note(f"{cause}. See the dump with: stackpeek report {path}")
     except StackpeekError as error:
         console.error(f"{cause}, but {error}")
-    else:
-        console.note(f"{cause}. See the dump with: stackpeek report {path}")
