@@ -223,6 +223,8 @@ class Process(NamedTuple):
     """How many ranks its launcher started."""
     helper_of: int | None = None
     """For a data loader or a wrapping shell, the PID of the rank's own process."""
+    slurm_step: int | None = None
+    parent_pid: int | None = None
 
 
 class Member(NamedTuple):

@@ -8,6 +8,7 @@ from tests.rigs.ranks import as_rank, groups
 from tests.rigs.targets import PROGRAMS, wait_until
 from tests.rigs.tool import names, tool
 
+KILL_ALL = ("unshare", "--user", "--map-current-user", "--pid", "--kill-child")
 _IN_PYTHON = """\
 import ctypes, os, sys, threading, time
 driver = ctypes.CDLL(sys.argv[1])
@@ -125,14 +126,13 @@ def test_helpers_stay_with_their_rank_and_launchers_do_not_vote(start, folder):
         "print('ready', flush=True)\n"
         "input()\n"
     )
-    kill_all = ("unshare", "--user", "--map-current-user", "--pid", "--kill-child")
-    launcher = start(*kill_all, sys.executable, "job.py")
+    launcher = start(*KILL_ALL, sys.executable, "job.py")
     expected = [([1], True), ([0, 2], False), ([], False)]
     wait_until(lambda: groups(launcher.pid, "--children") == expected)
     outlier, _, rest = tool.run("dump", launcher.pid, "--children").stdout.partition("== Majority")
     assert "Helpers\n  4 processes (" in outlier
     assert "in decode" in outlier
-    assert "Processes without a rank\n  process " in rest
+    assert "Not compared\n  process " in rest
 
 
 def test_processes_without_ranks_go_by_pid_and_title(start):
@@ -144,3 +144,50 @@ def test_processes_without_ranks_go_by_pid_and_title(start):
     text = tool.run("dump", *pids).stdout
     assert f'Process {pids[2]} "python' in text.splitlines()[1]
     assert "flight recorder" not in text
+
+
+_SPAWNER = """\
+import multiprocessing, os, time
+def decode(): time.sleep(3600)
+def load_next_batch(): time.sleep(3600)
+def all_reduce(): time.sleep(3600)
+def work(number):
+    for _ in range(2):
+        os.fork() or decode()
+    load_next_batch() if number == 1 else all_reduce()
+if __name__ == "__main__":
+    context = multiprocessing.get_context("spawn")
+    workers = [context.Process(target=work, args=(number,)) for number in range(3)]
+    [worker.start() for worker in workers]
+    print("ready", flush=True)
+    workers[0].join()
+"""
+
+
+@pytest.mark.parametrize("options", [{}, as_rank(0, 1)], ids=["alone", "as one task"])
+def test_spawned_workers_without_a_rank_are_compared_and_their_kin_is_not(start, folder, options):
+    (folder / "job.py").write_text(_SPAWNER)
+    parent = start(*KILL_ALL, sys.executable, "job.py", **options)
+
+    def findings():
+        return tool.run("dump", parent.pid, "--children").stdout.splitlines()[:3]
+
+    wait_until(lambda: "are in all_reduce" in findings()[2])
+    heading, outlier, _ = findings()
+    assert heading == "3 processes on 1 host, in 2 groups"
+    assert "is in load_next_batch" in outlier
+
+
+def test_a_sleeping_straggler_shows_through_the_exported_names_of_a_stripped_library(start, folder):
+    library = toolchain.build_text(
+        folder / "libsim.so",
+        "#include <unistd.h>\nvoid read_input(void) { pause(); }\n"
+        "void exchange(void) { pause(); }\n"
+        "void sim_run(int rank) { rank == 2 ? read_input() : exchange(); }",
+        *("-shared", "-fPIC", "-s"),
+    )
+    source = _IN_C.partition("void driver")[0] + "void sim_run(int);\n"
+    source += _IN_C.splitlines()[-1].replace("step", "sim_run")
+    program = toolchain.build_text(folder / "sim", source, "-Wl,--no-as-needed", library)
+    pids = [start(program, **as_rank(rank, 3)).settle().pid for rank in range(3)]
+    assert "is in read_input (libsim.so)" in tool.run("dump", *pids).stdout.splitlines()[1]

@@ -6,7 +6,7 @@ import pytest
 
 import stackpeek
 from tests.rigs import pythons, toolchain
-from tests.rigs.targets import PROGRAMS
+from tests.rigs.targets import PROGRAMS, wait_until
 from tests.rigs.tool import tool
 
 SLURM = {"SLURM_JOB_ID": "81", "SLURM_STEP_ID": "0", "SLURM_PROCID": "5", "SLURM_NTASKS": "8"}
@@ -113,3 +113,10 @@ def test_no_other_value_of_the_environment_is_shown(start):
         assert str(pids[0]) in output
         assert "hunter2" not in output
     assert json.loads(tool.run("dump", "--json", pids[0]).stdout)["processes"][0]["rank"] == 1
+
+
+def test_a_python_wrapper_yields_to_the_script_that_it_waits_for(start):
+    code = "import subprocess, sys; subprocess.run(sys.argv[1:])"
+    rank = start(sys.executable, "-c", code, *SERVANT, env=os.environ | SLURM)
+    wait_until(lambda: standing(rank.launcher.pid) == (5, 8, rank.pid))
+    assert standing(rank.pid) == (5, 8, None)

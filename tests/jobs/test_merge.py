@@ -131,7 +131,9 @@ def places_in(value):
 
 
 @settings(max_examples=300, suppress_health_check=list(HealthCheck))
-@given(st.integers(0, 10**6), st.sampled_from([None, -1, 10**30, 1.5, "", "x", [], [[]], {}, True]))
+@given(
+    st.integers(0, 10**6), st.sampled_from([None, -1, 10**30, 1.5, "", "\x1b", [], [[]], {}, True])
+)
 def test_any_wrong_value_is_shown_or_refused(saved, place, value):
     changed = document(*(moved(saved[rank == 1], rank, 3, "n1") for rank in range(3)))
     places = list(places_in(changed))
@@ -142,7 +144,7 @@ def test_any_wrong_value_is_shown_or_refused(saved, place, value):
     processes, errors, _ = merger.report
     assert processes or errors or (key == "processes" and not value)
     for render in (job_text, job_page):
-        assert "group" in render(overview_of(processes), errors, style)
+        assert "\x1b" not in render(overview_of(processes), errors, style)
 
 
 def test_the_page_shows_the_tree_with_the_outlier_and_runs_nothing(nodes, folder):
@@ -159,3 +161,16 @@ def test_the_page_shows_the_tree_with_the_outlier_and_runs_nothing(nodes, folder
         page.click("#tree .outlier a")
         assert "Rank 13 of 32" in page.inner_text(":target")
         assert (page.locator("script").count(), len(shown.requests), shown.errors) == (0, 1, [])
+
+
+def test_a_file_that_is_given_again_does_not_vote_again(nodes, saved):
+    odd = json.dumps(document(moved(saved[1], 13, 32, "gpu09")))
+    assert groups(command="report", input="\n".join([*nodes, *[odd] * 40])) == FOUND
+
+
+def test_a_daemon_that_claims_a_rank_does_not_lead_the_findings(saved):
+    ranks = [moved(saved[rank in (2, 3)], rank, 7, "n1") for rank in range(7)]
+    daemon = moved(saved[0], 0, 7, "n1") | {"pid": 77}
+    del daemon["threads"][0]["frames"][1:]
+    text = tool.run("report", input=json.dumps(document(*ranks, daemon))).stdout
+    assert text.splitlines()[1].startswith("Ranks 2-3 on n1")

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,8 @@ import pytest
 from tests.rigs import needs, slurm
 from tests.rigs.targets import PROGRAMS, wait_until
 from tests.rigs.tool import USER, Tool, names, tool
+
+MONITOR = "srun --overlap --ntasks=2 --ntasks-per-node=1 /usr/bin/sleep 654"
 
 
 @pytest.fixture(scope="module")
@@ -115,8 +118,8 @@ def test_a_refusing_node_gives_its_reason(cluster, hung):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_no_step_outlives_the_command(cluster, hung, number):
-    # These collectors would take an hour, and the shell tells us the command's PID in there.
-    words = tool.command("dump", "--slurm-job", hung, "--repeat=3600")
+    # One collector would take an hour, and one hangs. The shell tells the command's PID in there.
+    words = tool.command("dump", "--slurm-job", hung, "--repeat=3600", collector("exec sleep 987"))
     command = [*cluster.as_owner.launcher, "sh", "-c", 'echo $$; exec "$@"', "sh", *words]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         pid = int(process.stdout.readline())
@@ -162,12 +165,33 @@ def test_a_task_of_an_array_is_named_as_squeue_shows_it(cluster):
     assert text.startswith("2 ranks on 2 hosts, in 2 groups\nThere is no majority")
 
 
-def test_record_names_the_slow_rank_across_nodes(cluster):
+def test_record_names_the_slow_rank_and_keeps_the_profile_when_the_job_ends(cluster):
     path = cluster.work / "job.pprof"
-    with cluster.job(lockstep(cluster, 3)[1], 4, "--ntasks-per-node=2") as job:
-        (summary,) = cluster.as_owner.lines("record", "--slurm-job", job, "-d", 5, "-o", path)
+    ranks = lockstep(cluster, 3)[1]
+    with cluster.job(f"{MONITOR} & {ranks}", 4, "--ntasks-per-node=2") as job:
+        command = cluster.as_owner.command("record", "--slurm-job", job, "--json", "-o", path)
+        recorder = subprocess.Popen(command, stdout=subprocess.PIPE)
+        wait_until(
+            lambda: sum(" -- record " in c and "srun" not in c for c in cluster.commands()) > 3
+        )
+        time.sleep(6)
+    summary = json.loads(recorder.communicate(timeout=60)[0])
     assert [(slow["rank"], slow["host"]) for slow in summary["ranks"]["slow"]] == [(3, "n2")]
     assert "The others wait for rank 3 on n2" in tool.run("report", path).stdout
+
+
+def test_the_ranks_of_another_step_are_not_compared_and_can_be_named(cluster):
+    ranks = lockstep(cluster, 3, 0)[1]
+    with cluster.job(f"{MONITOR} & {ranks}", 4, "--ntasks-per-node=2") as job:
+        wait_until(lambda: cluster.commands().count("/usr/bin/sleep 654 ") == 2)
+        heading, outlier, _, apart = cluster.as_owner.run("dump", "--slurm-job", job).stdout.split(
+            "\n"
+        )[:4]
+        step = apart.partition("--slurm-job ")[2].split()[0]
+        (document,) = cluster.as_owner.lines("dump", "--slurm-job", step)
+    assert heading == "4 ranks on 2 hosts, in 2 groups"
+    assert outlier.startswith("Rank 3 on n2")
+    assert [process["command"][1:] for process in document["processes"]] == [["654"]] * 2
 
 
 def test_a_watcher_in_the_batch_script_saves_the_whole_job_when_it_hangs(cluster):

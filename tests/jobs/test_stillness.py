@@ -8,8 +8,8 @@ from tests.rigs.targets import PROGRAMS
 from tests.rigs.tool import tool
 
 
-def watching(folder, *targets):
-    command = tool.command("dump", *targets, "--when-stuck", 1.5, "-o", folder / "dumps")
+def watching(folder, *targets, seconds=1.5):
+    command = tool.command("dump", *targets, "--when-stuck", seconds, "-o", folder / "dumps")
     watcher = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
     assert "watching" in watcher.stderr.readline()
     return watcher
@@ -53,3 +53,26 @@ def test_a_watch_that_could_save_nothing_is_refused_at_once(servant, folder):
     (folder / "file").touch()
     assert "cannot make the folder" in tool.error("dump", *flags, "-o", folder / "file")
     assert "no process 4194305" in tool.error("dump", 4194305, *flags[1:], "-o", folder)
+
+
+def test_healthy_programs_whose_main_code_only_waits_are_not_stuck(start, folder):
+    library = toolchain.build_text(
+        folder / "libsim.so",
+        "#include <unistd.h>\nvoid a(void) { usleep(7000); }\nvoid b(void) { usleep(9000); }\n"
+        "void c(void) { usleep(8000); }\nvoid run(void) { for (;;) a(), b(), c(); }",
+        *("-shared", "-fPIC"),
+    )
+    source = '#include <stdio.h>\nvoid run(void);\nint main(void) { puts("ready");'
+    program = toolchain.build_text(
+        folder / "sim", source + "fflush(stdout); run(); }", "-Wl,--no-as-needed", library
+    )
+    code = (
+        "import concurrent.futures as f, time\n"
+        "def train():\n    for step in range(10**6): time.sleep(0.05)\n"
+        "print('ready', flush=True)\nf.ThreadPoolExecutor().submit(train).result()"
+    )
+    ranks = [start(program, **as_rank(0, 2)), start(sys.executable, "-c", code, **as_rank(1, 2))]
+    with watching(folder, *(rank.pid for rank in ranks), seconds=3) as watcher:
+        time.sleep(5)
+        watcher.terminate()
+    assert not list(folder.glob("dumps/*"))

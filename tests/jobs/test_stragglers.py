@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from stackpeek.formats.jobs.balance import rank_label, verdict
+from stackpeek.formats.jobs.balance import Rank, rank_label, verdict
 from stackpeek.jobs.stragglers import balance_of
 from stackpeek.model import Frame, Profile, Stack
 from tests.rigs import needs
@@ -59,7 +59,7 @@ def drawn(waiting_shares, wait="all_reduce"):
         waiting = sum(chance.random() < share for _ in range(1000))
         for name, samples in ((wait, waiting), ("compute", 1000 - waiting)):
             frames = (Frame("python", "train"), Frame("python", name))
-            stacks.append(Stack(frames, samples, rank_label(rank, "n1", 100 + rank), "main"))
+            stacks.append(Stack(frames, samples, rank_label(Rank(rank, "n1", 100 + rank)), "main"))
     return balance_of(Profile(tuple(stacks)))
 
 

@@ -38,8 +38,8 @@ def run(options: argparse.Namespace) -> int:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     os.close(their_output)
     os.close(their_messages)
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):  # as at the job's end: send what there is
+        signal.signal(number, lambda *_: _ask_to_finish(child))
     texts = {output: bytearray(), messages: bytearray()}
     try:
         is_done = _read(texts, child, time.monotonic() + options.seconds)
@@ -80,6 +80,12 @@ def _become(words: list[str], output: int, messages: int) -> NoReturn:
         os._exit(status)
 
 
+def _ask_to_finish(child: int) -> None:
+    """A profile ends at this, and is still written."""
+    with suppress(ProcessLookupError):
+        os.kill(child, signal.SIGINT)
+
+
 def _read(texts: dict[int, bytearray], child: int, deadline: float) -> bool:
     """Whether the command ended in time."""
     mode = os.fstat(0).st_mode
@@ -93,7 +99,7 @@ def _read(texts: dict[int, bytearray], child: int, deadline: float) -> bool:
                 texts.get(number, bytearray()).extend(data)
                 continue
             watched.remove(number)
-            if number == 0:  # a profile ends here, and is still sent
-                os.kill(child, signal.SIGINT)
+            if number == 0:
+                _ask_to_finish(child)
                 deadline = min(deadline, time.monotonic() + _SECONDS_TO_FINISH)
     return True

@@ -32,6 +32,8 @@ class DumpOutput:
 
             self._file = OutputFile(path or "")
         suffix = (path or "").lower().rpartition(".")[2]
+        if suffix in ("svg", "pprof", "folded"):
+            options.parser.error(f".{suffix} is for profiles. A dump goes to .html, .json or text")
         if suffix in ("html", "htm") or vars(options).get("format") == "html":
             if options.json:
                 options.parser.error("--json does not go with a page")

@@ -40,7 +40,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def is_wanted(options: argparse.Namespace) -> bool:
     if options.local or not options.slurm_job:
         return False
-    if not targets.given(options)._replace(slurm_job=None).is_empty:
+    if not targets.given(options)._replace(slurm_job=None, slurm_step=None).is_empty:
         options.parser.error("--slurm-job reaches other nodes, so it goes with no other target")
     return True
 
@@ -64,12 +64,13 @@ def _launches(options: argparse.Namespace, words: Sequence[str], seconds: float)
     from stackpeek.jobs import slurm
 
     collector = options.collector or [sys.executable, "-P", "-m", "stackpeek"]
+    _, dot, step = options.slurm_job.partition(".")
     collect = [*collector, "collect", f"--seconds={seconds:f}", "--", *words, "--local"]
     return [
         launch
         for part in slurm.allocations(options.slurm_job)
         for launch in slurm.launches(
-            part, [*collect, f"--slurm-job={part.number}"], options.srun_args or ()
+            part, [*collect, f"--slurm-job={part.number}{dot}{step}"], options.srun_args or ()
         )
     ]
 

@@ -134,7 +134,8 @@ def _read_all(inputs: list[Input]) -> list[Profile]:
         if not profiles[-1].stacks:
             if len(inputs) == 1:
                 raise BadFileError(
-                    f"{name} has no samples. Record for longer, or with --idle if the target waits."
+                    f"{name} has no samples and no dump. Check the command that wrote it; a "
+                    "profile of a target that waits needs --idle."
                 )
             console.warning(f"{name} has no samples.")
     return profiles

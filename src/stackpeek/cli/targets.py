@@ -16,7 +16,7 @@ def _name(text: str) -> str:
 
 
 def _job(text: str) -> str:
-    if not re.fullmatch(r"[1-9][0-9]{0,9}([_+][0-9]{1,9})?", text):
+    if not re.fullmatch(r"[1-9][0-9]{0,9}([_+][0-9]{1,9})?(\.[0-9]{1,9})?", text):
         raise argparse.ArgumentTypeError(f"'{text}' is not a job id. Give it as `squeue` shows it")
     return text
 
@@ -42,7 +42,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         group.add_argument(
             *flags, action="append", type=kind, default=[], metavar=metavar, help=text
         )
-    group.add_argument("--slurm-job", type=_job, metavar="ID", help="a job's processes")
+    group.add_argument("--slurm-job", type=_job, metavar="ID[.STEP]", help="a job's processes")
     group.add_argument(
         "--ns-pid",
         type=arguments.pid,
@@ -57,12 +57,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def given(options: argparse.Namespace) -> Targets:
     """It may be empty."""
+    job, _, step = (options.slurm_job or "").partition(".")
     return Targets(
         pids=(*options.pids, *options.pid),
         containers=tuple(options.container),
         cgroups=tuple(options.cgroup),
         pods=tuple(options.pod),
-        slurm_job=options.slurm_job and _job_number(options.slurm_job),
+        slurm_job=_job_number(job) if job else None,
+        slurm_step=int(step) if step else None,
         children=options.children,
         ns_pid=options.ns_pid,
         everything=options.all,

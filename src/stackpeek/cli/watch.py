@@ -15,6 +15,7 @@ from stackpeek.jobs.targets import find
 from stackpeek.objects.cache import BinaryCache
 
 _LOOKS_IN_A_PERIOD = 8
+_WHERE = "--when-stuck watches this machine, so start it on one where ranks run."
 
 
 def run(options: argparse.Namespace, dump: Callable[[DumpOutput], int]) -> int:
@@ -25,20 +26,26 @@ def run(options: argparse.Namespace, dump: Callable[[DumpOutput], int]) -> int:
     stillness = Stillness(context, options.when_stuck, options.timeout, options.stop != "never")
     # A batch script starts us before its srun, and goes on after it.
     is_inside = str(named.slurm_job) == os.environ.get("SLURM_JOB_ID")
-    has_begun = False
+    has_begun, is_warned, busy_at = False, False, time.monotonic()
     while True:
         started = time.monotonic()
         try:
             stuck = stillness.look(find(named, options.procfs))
-        except NoSuchProcessError:
+        except NoSuchProcessError as error:
             if not (is_inside or has_begun):
-                raise
+                raise NoSuchProcessError(
+                    f"{error} {_WHERE * bool(named.slurm_job)}".rstrip()
+                ) from None
             if not is_inside:
                 return console.DONE
             stuck = None
         if not has_begun:
             console.note(f"watching {targets.title(named)}; dumps go to {options.output}")
             has_begun = True
+        busy_at = started if stillness.has_workers else busy_at
+        if started - busy_at > options.when_stuck and not is_warned:
+            console.warning(f"only shells and launchers run here, so far. {_WHERE}")
+            is_warned = True
         if stuck:
             _save(f"{stuck} did not move in {options.when_stuck:g} s", options, dump)
         time.sleep(max(0, started + options.when_stuck / _LOOKS_IN_A_PERIOD - time.monotonic()))

@@ -32,6 +32,8 @@ def _process(process: Process) -> dict[str, object]:
         "world_size": process.world_size,
         "helper_of": process.helper_of,
         "slurm_job": process.slurm_job,
+        "slurm_step": process.slurm_step,
+        "parent_pid": process.parent_pid,
         "container": process.container and process.container._asdict(),
         "command": list(process.command),
         "python": process.python,

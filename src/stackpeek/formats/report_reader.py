@@ -100,6 +100,8 @@ class ProcessReader:
             crash=_part(found, "crash", _crash),
             container=_part(found, "container", _container),
             slurm_job=_count(found, "slurm_job"),
+            slurm_step=_count(found, "slurm_step"),
+            parent_pid=_count(found, "parent_pid"),
             rank=_count(found, "rank"),
             world_size=_count(found, "world_size"),
             helper_of=_count(found, "helper_of"),

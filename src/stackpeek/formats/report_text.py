@@ -126,7 +126,9 @@ def _status(thread: Thread, signal: str | None, style: Style) -> Iterator[str]:
     if wait and wait.syscall not in (None, "restart_syscall"):
         state += f" in {wait.syscall}"
     flags = f", got {signal}" * bool(signal) + ", holds the GIL" * bool(thread.holds_gil)
-    yield state + palette.alert(flags + ", collects garbage" * bool(thread.collects_garbage))
+    yield printable(state) + palette.alert(
+        flags + ", collects garbage" * bool(thread.collects_garbage)
+    )
     if wait and wait.detail:
         yield printable(f"  waits for {wait.detail}")
     if thread.progress:

@@ -35,10 +35,14 @@ def number_in(environment: Mapping[str, str], name: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 11 else None
 
 
-def claims_in(environment: Mapping[str, str]) -> list[Claim]:
+def slurm_step_in(environment: Mapping[str, str]) -> int | None:
     step = number_in(environment, "SLURM_STEP_ID")
+    return step if step is not None and step < _FIRST_SPECIAL_STEP else None
+
+
+def claims_in(environment: Mapping[str, str]) -> list[Claim]:
     # A batch script has SLURM_PROCID=0 too, and so has all that it starts.
-    is_script = "SLURM_JOB_ID" in environment and (step is None or step >= _FIRST_SPECIAL_STEP)
+    is_script = "SLURM_JOB_ID" in environment and slurm_step_in(environment) is None
     found = []
     for launcher in _LAUNCHERS:
         rank = number_in(environment, launcher.rank)

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 
 from stackpeek.cpython.discovery import Load
 from stackpeek.linux.memory import Memory, Snapshot, read_number
-from stackpeek.linux.process import LiveProcess
-from stackpeek.objects.context import Context
 from stackpeek.objects.spaces.live import LiveSpace
 
 _C_LIBRARIES = ("libc.so", "libc-2.", "ld-musl-")
@@ -17,13 +15,11 @@ _LONGEST_ENTRY = 256
 _PAGE = 4096
 
 
-def read_environment(pid: int, context: Context) -> dict[str, str]:
-    """Long values are cut."""
-    return environment_of(LiveSpace(LiveProcess(pid, context.procfs), context))
-
-
 def environment_of(space: LiveSpace) -> dict[str, str]:
-    """/proc/PID/environ is only the fallback: `setproctitle` wipes it, and `setenv` misses it."""
+    """/proc/PID/environ is only the fallback: `setproctitle` wipes it, and `setenv` misses it.
+
+    Long values are cut.
+    """
     process = space.process
     entries = list(_live_entries(space, space.memory)) if space.memory else []
     entries = entries or (process.thread_file(process.pid, "environ") or b"").split(b"\0")

@@ -2,6 +2,7 @@
 
 import os
 import selectors
+import signal
 import subprocess
 import time
 from collections import deque
@@ -10,11 +11,13 @@ from contextlib import suppress
 from typing import IO, NamedTuple
 
 from stackpeek.formats.jobs.parcel import Answer, Receiver
+from stackpeek.linux import raw_calls
 
 MOST_AT_ONCE = 64
 _LONGEST_STEP = 0.1
 _SECONDS_TO_LEAVE = 2.0
 _KEPT_COMPLAINT = 2000
+_PR_SET_PDEATHSIG = 1
 
 
 class Account(NamedTuple):
@@ -32,6 +35,12 @@ class Launch(NamedTuple):
     account: Account | None = None
     instead: "Callable[[Sequence[str]], Iterable[Launch]] | None" = None
     """What to try for the names that are left, if the command ends without their answers."""
+
+
+def _end_with_us() -> None:
+    """Even if we are killed, and the collector is too stuck to notice its input close."""
+    with suppress(OSError):
+        raw_calls.call("prctl", _PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 class _Launcher:
@@ -52,6 +61,7 @@ class _Launcher:
             group=group,
             extra_groups=groups,
             start_new_session=True,  # Ctrl-C is ours to handle
+            preexec_fn=_end_with_us,
         )
         self.streams = [s for s in (self.process.stdout, self.process.stderr) if s is not None]
 
@@ -67,7 +77,8 @@ class _Launcher:
         lines = [line.strip() for line in self._complaint.decode(errors="replace").splitlines()]
         lines = [line.rstrip(".") for line in lines if line]
         # The collector's own words say more than the launcher's account of its failure.
-        own = [line for line in lines if not line.startswith(f"{self.launch.command[0]}: ")]
+        launchers = (f"{self.launch.command[0]}: ", f'Try "{self.launch.command[0]} --help')
+        own = [line for line in lines if not line.startswith(launchers)]
         return "; ".join(own[-2:] or lines[:2])
 
     def ask_to_finish(self) -> None:
@@ -143,7 +154,7 @@ class Fanout:
         if self.was_interrupted:
             cause = "it had not answered by the interrupt."
         elif has_failed:
-            cause = f"the collector did not run: {said or 'its launcher ended without a word'}."
+            cause = f"the collector sent nothing: {said or 'its launcher ended without a word'}."
         else:
             cause = f"no answer within {self._seconds:g} s{f' ({said})' * bool(said)}. "
             cause += "If it is only slow, raise --timeout."

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from stackpeek.formats.jobs.overview import Cohort, Overview, Variant
 from stackpeek.formats.jobs.ranges import runs_of
 from stackpeek.jobs import places
+from stackpeek.jobs.roles import roles_of
 from stackpeek.model import Frame, Group, Member, Process
 
 _NUMBER = re.compile(r"\d+")
@@ -15,52 +16,49 @@ _Place = tuple[Hashable, ...]
 
 
 def overview_of(processes: Sequence[Process]) -> Overview:
-    processes = sorted(processes, key=lambda p: (p.rank is None, p.rank, p.host or "", p.pid))
-    ranks = [p for p in processes if p.rank is not None and p.helper_of is None]
-    helpers: dict[Hashable, list[Process]] = {_who(p, p.pid): [] for p in ranks}
-    others: list[Process] = []
-    for process in processes:
-        if process.rank is None or process.helper_of is not None:
-            helpers.get(_who(process, process.helper_of), others).append(process)
+    processes = sorted(processes, key=_order)
+    workers, helpers, others, are_ranks = roles_of(processes)
+    if len(workers) < 2 and not are_ranks:  # a server and its pool, say
+        workers, helpers, others = processes, {}, []
     sorter = _Sorter()
-    cohorts = sorter.cohorts(ranks or others)
-    total = len(ranks or others)
-    majority = cohorts[-1] if cohorts and 2 * len(cohorts[-1].processes) > total else None
+    cohorts = sorter.cohorts(sorted(workers, key=_order))
+    majority = cohorts[-1] if cohorts and 2 * len(cohorts[-1].processes) > len(workers) else None
+    claims = Counter(p.rank for p in workers if are_ranks and p.rank is not None)
+    # A daemon that a rank has left behind claims that rank too, and is no culprit.
+    cohorts.sort(key=lambda c: (c is majority, all(claims[p.rank or 0] > 1 for p in c.processes)))
     cohorts = [
         cohort._replace(
             variants=sorter.variants(cohort.processes),
             helpers=tuple(
-                sorter.cohorts(h for p in cohort.processes for h in helpers.get(_who(p, p.pid), ()))
+                sorter.cohorts(h for p in cohort.processes for h in helpers.get(id(p), ()))
             ),
             shared=_shared(cohort, majority) if majority and cohort is not majority else None,
         )
         for cohort in cohorts
     ]
-    claims = Counter(p.rank for p in ranks if p.rank is not None)
+    size = max((p.world_size or 0 for p in workers if are_ranks), default=0)
     return Overview(
         tuple(cohorts),
         majority and cohorts[-1],
-        tuple(sorter.cohorts(others if ranks else ())),
-        bool(ranks),
-        _gaps(runs_of(claims), max((p.world_size or 0 for p in ranks), default=0)),
+        tuple(sorter.cohorts(others)),
+        are_ranks,
+        _gaps(runs_of(claims), size),
         tuple(runs_of(rank for rank, count in claims.items() if count > 1)),
     )
 
 
+def _order(process: Process) -> tuple[bool, int, str, int]:
+    return process.rank is None, process.rank or 0, process.host or "", process.pid
+
+
 def groups_of(overview: Overview) -> tuple[Group, ...]:
-    return tuple(
-        Group(
-            tuple(dict.fromkeys(p.rank for p in cohort.processes if p.rank is not None)),
-            tuple(Member(p.host, p.pid, p.rank) for p in cohort.processes),
-            cohort.shared is not None,
-        )
-        for cohort in (*overview.cohorts, *overview.others)
-    )
+    def group(cohort: Cohort, has_ranks: bool) -> Group:
+        members = tuple(Member(p.host, p.pid, p.rank) for p in cohort.processes)
+        ranks = dict.fromkeys(m.rank for m in members if has_ranks and m.rank is not None)
+        return Group(tuple(ranks), members, cohort.shared is not None)
 
-
-def _who(process: Process, pid: int | None) -> Hashable:
-    """Pods on one node share its name, and may each have a PID 1."""
-    return process.host, process.container and process.container.pod, pid, process.rank
+    compared = (group(cohort, overview.has_ranks) for cohort in overview.cohorts)
+    return (*compared, *(group(cohort, False) for cohort in overview.others))
 
 
 def _shared(cohort: Cohort, majority: Cohort) -> int:
@@ -84,10 +82,11 @@ class _Sorter:
     def cohorts(self, processes: Iterable[Process]) -> list[Cohort]:
         found: dict[Hashable, tuple[tuple[Frame, ...], list[Process]]] = {}
         for process in processes:
-            thread, stripped = places.main_thread(process), places.stripped_modules(process)
+            thread = places.main_thread(process)
+            opaque = places.opaque_modules(process, thread) if thread else frozenset()
             frames = thread.frames if thread else ()
-            if (key := (id(frames), stripped)) not in self._paths:
-                path = places.path_of(frames, stripped)
+            if (key := (id(frames), opaque)) not in self._paths:
+                path = places.path_of(frames, opaque)
                 self._paths[key] = tuple(map(places.key_of, path)), path
             place, path = self._paths[key]
             # Two programs that only sleep are not therefore the same.
@@ -101,10 +100,10 @@ class _Sorter:
         """The rarest first."""
         found: dict[Hashable, tuple[str, Frame, dict[int, Process]]] = {}
         for process in processes:
-            stripped = places.stripped_modules(process)
             for thread in process.threads:
-                if (key := (id(thread.frames), stripped)) not in self._calls:
-                    self._calls[key] = places.call_of(thread.frames, stripped)
+                opaque = places.opaque_modules(process, thread)
+                if (key := (id(thread.frames), opaque)) not in self._calls:
+                    self._calls[key] = places.call_of(thread.frames, opaque)
                 if call := self._calls[key]:
                     name = _NUMBER.sub("N", thread.name)
                     entry = found.setdefault((name, call.qualname or call.name), (name, call, {}))

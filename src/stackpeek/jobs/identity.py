@@ -1,16 +1,20 @@
 """Where a process stands in its job: its container, its rank, and whose helper it is."""
 
+import os
 import posixpath
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
 from stackpeek.errors import StackpeekError
-from stackpeek.jobs.claims import Claim, claims_in, number_in
+from stackpeek.jobs.claims import Claim, claims_in, number_in, slurm_step_in
 from stackpeek.jobs.containers import Containers
 from stackpeek.jobs.environment import environment_of
 from stackpeek.linux import namespaces
+from stackpeek.linux.architecture import BY_NAME
 from stackpeek.linux.process import LiveProcess
+from stackpeek.linux.syscalls import read_sleep
 from stackpeek.model import Container, Process
 from stackpeek.objects.context import Context
 from stackpeek.objects.spaces.live import LiveSpace
@@ -31,6 +35,7 @@ class Identity(NamedTuple):
     rank: int | None = None
     world_size: int | None = None
     helper_of: int | None = None
+    slurm_step: int | None = None
 
 
 class _Facts(NamedTuple):
@@ -38,6 +43,7 @@ class _Facts(NamedTuple):
     claims: list[Claim]
     weight: int
     """The lower, the likelier to be a rank's own process."""
+    command: tuple[str, ...] = ()
 
 
 class Identifier:
@@ -52,7 +58,9 @@ class Identifier:
         """What cannot be read is None. A `space` that is at hand spares opening another."""
         environment = self._facts_of(pid, space).environment
         identity = Identity(
-            self._containers.of(pid, environment), number_in(environment, "SLURM_JOB_ID")
+            self._containers.of(pid, environment),
+            number_in(environment, "SLURM_JOB_ID"),
+            slurm_step=slurm_step_in(environment),
         )
         if not self._facts_of(pid).claims:
             return identity
@@ -70,7 +78,8 @@ class Identifier:
                 # srun puts the variables of the step that it starts into its own environment.
                 is_srun = (space.process.link("exe") or "").endswith("/srun")
                 claims = [] if is_srun else claims_in(environment)
-                self._facts[pid] = _Facts(environment, claims, _weight(space) if claims else 0)
+                weight, command = (_weight(space), space.process.command()) if claims else (0, ())
+                self._facts[pid] = _Facts(environment, claims, weight, command)
             except StackpeekError:
                 self._facts[pid] = _Facts({}, [], 0)
         return self._facts[pid]
@@ -110,7 +119,20 @@ class Identifier:
                     family.append(child)
                 elif not _are_peers(claim, theirs):
                     return None
-        return min(family, key=lambda member: self._facts_of(member).weight)
+        least = min(self._facts_of(member).weight for member in family)
+        candidates = [member for member in family if self._facts_of(member).weight == least]
+        return next(member for member in candidates if not self._wraps(member, candidates))
+
+    def _wraps(self, pid: int, candidates: list[int]) -> bool:
+        """Whether it has started another program of its own kind, and only waits for that."""
+        children = [child for child in self._children.get(pid, ()) if child in candidates]
+        if len(children) != 1 or self._facts_of(children[0]).command == self._facts_of(pid).command:
+            return False
+        with suppress(StackpeekError, KeyError):
+            process = LiveProcess(pid, self._context.procfs)
+            sleep = read_sleep(process, pid, BY_NAME[os.uname().machine])
+            return sleep is not None and sleep.call in ("wait4", "waitid")
+        return False
 
 
 def annotator(context: Context) -> Callable[[Process, LiveSpace], Process]:

@@ -1,7 +1,7 @@
 """Many dumps, from files or collectors, as one."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from stackpeek.formats import report_json, report_reader
 from stackpeek.formats.report_reader import Object, ProcessReader
@@ -17,6 +17,7 @@ class Merger:
         self._reader = ProcessReader()
         self._processes: list[Process] = []
         self._errors: list[Failure] = []
+        self._seen: set[Hashable] = set()
 
     @property
     def report(self) -> Report:
@@ -37,9 +38,17 @@ class Merger:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             remedy = "Give what `stackpeek dump --json` wrote."
             return self.add(Failure(name, f"cannot read a dump in {name}: {cause}. {remedy}"))
-        self._processes += processes
         self._errors += errors
-        return objects
+        pairs = zip(objects, processes, strict=True)
+        return [each for each, process in pairs if self._keep(process)]
+
+    def _keep(self, process: Process) -> bool:
+        """Only once, since a file that is given twice must not vote twice."""
+        key = process.host, process.container, process.pid, process.rank, process.time
+        if is_new := key not in self._seen:
+            self._seen.add(key)
+            self._processes.append(process)
+        return is_new
 
     def json_pieces(self, sources: Iterable[Source]) -> Iterator[str]:
         """Each process is passed on as it came, also with fields that a later release has added."""

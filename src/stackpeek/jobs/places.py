@@ -21,24 +21,26 @@ def main_thread(process: Process) -> Thread | None:
     return next((thread for thread in process.threads if thread.frames), None)
 
 
-def stripped_modules(process: Process) -> frozenset[str]:
-    return frozenset(module.path for module in process.modules if module.symbols != "full")
+def opaque_modules(process: Process, thread: Thread) -> frozenset[str]:
+    """In a stripped library, a thread that runs passes in and out of the few named functions."""
+    modules = process.modules if thread.state == "R" else ()
+    return frozenset(module.path for module in modules if module.symbols != "full")
 
 
-def path_of(frames: Sequence[Frame], stripped: frozenset[str]) -> tuple[Frame, ...]:
+def path_of(frames: Sequence[Frame], opaque: frozenset[str]) -> tuple[Frame, ...]:
     """The Python frames, or else the named native ones."""
     if python := tuple(frame for frame in frames if frame.kind == "python"):
         return python
-    path = [*_steady(frames, stripped)] or [*filter(None, [_entry_to_system(frames)])]
+    path = [*_steady(frames, opaque)] or [*filter(None, [_entry_to_system(frames)])]
     return (*path[:-1], path[-1]._replace(line=None)) if path else ()
 
 
-def call_of(frames: Sequence[Frame], stripped: frozenset[str]) -> Frame | None:
+def call_of(frames: Sequence[Frame], opaque: frozenset[str]) -> Frame | None:
     """The innermost call that says something, which the interpreter's own functions do not."""
     last = max((i for i, frame in enumerate(frames) if frame.kind == "python"), default=None)
     below = frames if last is None else [f for f in frames[last + 1 :] if not _is_interpreter(f)]
     outer = [_entry_to_system(frames) if last is None else frames[last]]
-    return [*outer, *_steady(below, stripped)][-1]
+    return [*outer, *_steady(below, opaque)][-1]
 
 
 def key_of(frame: Frame) -> Hashable:
@@ -52,7 +54,7 @@ def _is_interpreter(frame: Frame) -> bool:
     return name.startswith(("python", "libpython")) or folder.endswith("/lib-dynload")
 
 
-def _steady(frames: Sequence[Frame], stripped: frozenset[str]) -> Iterator[Frame]:
+def _steady(frames: Sequence[Frame], opaque: frozenset[str]) -> Iterator[Frame]:
     native = [f for f in frames if f.kind == "native" and not (f.plumbing or f.inlined)]
     own = None
     for frame in native:
@@ -64,7 +66,7 @@ def _steady(frames: Sequence[Frame], stripped: frozenset[str]) -> Iterator[Frame
         if frame.name:
             yield frame
         is_polling = posixpath.basename(frame.module or "").startswith(_POLLING_LIBRARIES)
-        if is_polling or (frame.module != own and frame.module in stripped):
+        if is_polling or (frame.module != own and frame.module in opaque):
             return
 
 

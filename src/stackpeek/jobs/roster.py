@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Collection
 
-from stackpeek.formats.jobs.balance import MAIN_THREAD, rank_label
+from stackpeek.formats.jobs.balance import MAIN_THREAD, Rank, rank_label
 from stackpeek.jobs.identity import Identifier, Identity
 from stackpeek.linux import namespaces
 from stackpeek.model import Profile, Stack
@@ -52,7 +52,10 @@ class Roster:
                 return stack._replace(process=f"{stack.process} on {host}", thread=thread)
             if identity.helper_of is None:
                 thread = MAIN_THREAD if tid == pid else thread or "others"
-            label = rank_label(identity.rank, host, identity.helper_of or pid)
+            leader = identity.helper_of or pid
+            label = rank_label(
+                Rank(identity.rank, host, leader, identity.world_size, identity.slurm_step)
+            )
             return stack._replace(process=label, thread=thread or "helpers")
 
         return profile._replace(stacks=tuple(map(relabel, profile.stacks)))

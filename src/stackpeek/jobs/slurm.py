@@ -43,7 +43,8 @@ class Allocation(NamedTuple):
 
 
 def allocations(job: str) -> list[Allocation]:
-    """`job` is as squeue shows it, so also 123_4 for a task of an array."""
+    """`job` is as squeue shows it, so also 123_4 for a task of an array, and 123.0 for a step."""
+    job, _, step = job.partition(".")
     listing = _ask(("squeue", "--noheader", f"--jobs={job}", "--format=%i %A %U %T %N"))
     rows = [[*line.split(), ""] for line in listing.splitlines()]
     rows = [row for row in rows if len(row) > 4 and job in (row[0], row[1], row[0].split("+")[0])]
@@ -58,9 +59,22 @@ def allocations(job: str) -> list[Allocation]:
             raise NoSuchProcessError(
                 f"Slurm job {job} is {state.lower()}, and only a running job can be looked at."
             )
+        nodes = _nodes_of_step(f"{number}.{step}") if step else nodes
         names = _ask(("scontrol", "show", "hostnames", nodes)).split()
         found.append(Allocation(int(number), int(owner), tuple(names)))
     return found
+
+
+def _nodes_of_step(step: str) -> str:
+    job, _, number = step.partition(".")
+    listing = _ask(("squeue", "--noheader", "--steps", f"--jobs={job}", "--format=%i %N"))
+    nodes = {
+        name.rpartition(".")[2]: where
+        for name, _, where in (line.partition(" ") for line in listing.splitlines())
+    }
+    if number not in nodes:
+        raise NoSuchProcessError(f"Slurm job {job} has no step {number}. `squeue -s` lists them.")
+    return nodes[number]
 
 
 def _ask(command: Sequence[str]) -> str:

@@ -12,17 +12,21 @@ from stackpeek.linux.status import Status
 _STEP_TITLE = re.compile(rb"slurmstepd: \[(\d+)\.([^\] ]+)")
 
 
-def members(job: int, procfs: str) -> list[int]:
+def members(job: int, step: int | None, procfs: str) -> list[int]:
     """All below the job's step daemons, whatever they did to their environment.
 
     Left out are the daemons, the step that only holds the node, and whatever started stackpeek.
     """
     everyone = [status for status in namespaces.processes(procfs) if not status.has_exited]
     parents = {status.process_id: status.numbers("PPid")[0] for status in everyone}
-    steps = {s.process_id: step for s in everyone if (step := _step_of(s, procfs))}
-    found = {pid for pid, (number, name) in steps.items() if number == job and name != b"extern"}
+    steps = {s.process_id: title for s in everyone if (title := _step_of(s, procfs))}
+    wanted = rb"(?!extern)" if step is None else rb"%d\b" % step
+    found = {
+        pid for pid, (number, name) in steps.items() if number == job and re.match(wanted, name)
+    }
     # Where /proc hides root's processes, or a process has left its parent, the cgroup tells.
-    found |= {pid for pid in parents if _is_in_cgroup(pid, job, procfs)}
+    in_cgroup = re.compile(rb"slurm.*/job_%d/step_%s" % (job, wanted))
+    found |= {pid for pid in parents if in_cgroup.search(_read(pid, "cgroup", procfs))}
     while more := {pid for pid, parent in parents.items() if parent in found} - found:
         found |= more
     with suppress(OSError):
@@ -34,7 +38,8 @@ def members(job: int, procfs: str) -> list[int]:
         return sorted(found)
     jobs = ", ".join(map(str, sorted({number for number, _ in steps.values()} - {job})))
     here = f"Jobs here: {jobs}." if jobs else "`squeue` shows which nodes it has."
-    raise NoSuchProcessError(f"Slurm job {job} has no process on {os.uname().nodename}. {here}")
+    name = job if step is None else f"{job}.{step}"
+    raise NoSuchProcessError(f"Slurm job {name} has no process on {os.uname().nodename}. {here}")
 
 
 def _read(pid: int, name: str, procfs: str) -> bytes:
@@ -48,8 +53,3 @@ def _step_of(status: Status, procfs: str) -> tuple[int, bytes] | None:
         return None
     title = _STEP_TITLE.match(_read(status.process_id, "cmdline", procfs))
     return title and (int(title[1]), title[2])
-
-
-def _is_in_cgroup(pid: int, job: int, procfs: str) -> bool:
-    pattern = rb"slurm.*/job_%d/step_(?!extern)" % job
-    return bool(re.search(pattern, _read(pid, "cgroup", procfs)))

@@ -1,13 +1,15 @@
 """Telling, from cheap looks, when a job's stacks have stopped moving."""
 
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from stackpeek.errors import NoSuchProcessError, StackpeekError, TimedOutError
 from stackpeek.formats.jobs.findings import who
+from stackpeek.jobs import places
 from stackpeek.jobs.identity import annotator
-from stackpeek.jobs.places import main_thread
+from stackpeek.jobs.roles import roles_of
 from stackpeek.linux import deadline
 from stackpeek.model import Process, Thread
 from stackpeek.objects.context import Context
@@ -16,6 +18,7 @@ from stackpeek.stacks.request import Request
 from stackpeek.stacks.series import Schedule, Series
 
 _SHARE_OF_A_WORKER = 0.1
+_JOINS = re.compile(r"/concurrent/futures/|/threading\.py:(join|_shutdown)$")
 
 
 class _Record(NamedTuple):
@@ -29,6 +32,8 @@ class Stillness:
         self._context, self._seconds, self._may_stop = context, seconds, may_stop
         self._schedule = Schedule(1, 0, timeout)
         self._records: dict[int, _Record] = {}
+        self.has_workers = False
+        """Whether the last look found more than shells and launchers."""
 
     def look(self, pids: Sequence[int]) -> str | None:
         """Who is stuck: any rank, or where there are none, everyone. It is said once a standstill.
@@ -37,13 +42,15 @@ class Stillness:
         """
         records = {pid: self._updated(pid, look) for pid, look in self._looks(pids).items()}
         self._records = records
-        ranks = [r for r in records.values() if _is_a_rank(r.look.process)]
+        roles = roles_of([record.look.process for record in records.values()])
+        self.has_workers = bool(roles.workers)
         due = time.monotonic() - self._seconds
-        still = [r for r in ranks or records.values() if r.still_since <= due]
-        if all(r.is_reported for r in still) or not (ranks or len(still) == len(records)):
+        still = [worker for worker in roles.workers if records[worker.pid].still_since <= due]
+        is_enough = roles.are_ranks or len(still) == len(roles.workers)
+        if not is_enough or all(records[worker.pid].is_reported for worker in still):
             return None
         self._records = {pid: record._replace(is_reported=True) for pid, record in records.items()}
-        return who([record.look.process for record in still])
+        return who(still)
 
     def _looks(self, pids: Sequence[int]) -> dict[int, Look]:
         """Python frames need no stop and no symbols, so only other programs get native ones."""
@@ -68,27 +75,35 @@ class Stillness:
 
     def _updated(self, pid: int, look: Look) -> _Record:
         record = self._records.get(pid)
-        if record and not _has_moved(compare([record.look, look])):
+        if record and not _has_moved(record.look, look):
             return record._replace(look=look)
         return _Record(look, time.monotonic())
 
 
-def _is_a_rank(process: Process) -> bool:
-    return process.rank is not None and process.helper_of is None
-
-
-def _has_moved(process: Process) -> bool:
+def _has_moved(before: Look, now: Look) -> bool:
     """A heartbeat or a polling thread goes on in a job that hangs, so those do not count."""
-    main = main_thread(process)
-    return any(
-        thread.progress and thread.progress.activity == "moving"
-        for thread in process.threads
-        if thread is main or _works(thread, process)
-    )
+    process = compare([before, now])
+    main = places.main_thread(process)
+    delegates = main is not None and any(_JOINS.search(f"{f.file}:{f.name}") for f in main.frames)
+    counted = (t for t in process.threads if t is main or delegates or _works(t, process))
+    if any(thread.progress and thread.progress.activity == "moving" for thread in counted):
+        return True
+    # A native program may have its whole loop in a library.
+    earlier, later = _place(before.process), _place(now.process)
+    return bool(earlier and later and earlier != later)
+
+
+def _place(process: Process) -> list[Hashable]:
+    if process.python or (main := places.main_thread(process)) is None:
+        return []
+    path = places.path_of(main.frames, places.opaque_modules(process, main._replace(state="R")))
+    return list(map(places.key_of, path))
 
 
 def _works(thread: Thread, process: Process) -> bool:
     progress = thread.progress
-    is_own = not process.python or any(frame.kind == "python" for frame in thread.frames)
-    is_busy = progress and progress.cpu_seconds > _SHARE_OF_A_WORKER * progress.seconds
-    return bool(is_busy and is_own and (process.python or process.rank is None))
+    if not (progress and progress.cpu_seconds > _SHARE_OF_A_WORKER * progress.seconds):
+        return False
+    if process.python:
+        return any(frame.kind == "python" for frame in thread.frames)
+    return process.rank is None  # in a rank, it is likely MPI's or NCCL's

@@ -13,6 +13,7 @@ from statistics import median_high
 
 from stackpeek.formats.jobs.balance import MAIN_THREAD, Balance, Deviation, Rank, rank_in
 from stackpeek.formats.profiles.labels import NO_SYMBOL, Function, function_of
+from stackpeek.jobs.worlds import Seat, main_world
 from stackpeek.model import Frame, Profile
 
 _WAITING_CALL = re.compile(
@@ -40,17 +41,18 @@ class _Shares:
 
 def balance_of(profile: Profile) -> Balance | None:
     """None unless the profile has several ranks."""
-    ranks: defaultdict[Rank, _Shares] = defaultdict(_Shares)
+    found: defaultdict[Rank, _Shares] = defaultdict(_Shares)
     depths: dict[Function, int] = {}
     function_at, waits, rank_of = cache(_function), cache(_is_a_wait), cache(rank_in)
     for frames, samples, process, thread in profile.stacks:
         if thread == MAIN_THREAD and samples and (rank := rank_of(process)):
             functions = list(filter(None, map(function_at, frames)))
-            shares = ranks[rank]
+            shares = found[rank]
             shares.samples += samples
             shares.waiting += samples * any(map(waits, functions))
             shares.totals.update(dict.fromkeys(functions, samples))
             depths.update((f, depth) for depth, f in enumerate(functions) if f not in depths)
+    ranks = dict(main_world(found.items(), _seat))
     if len(ranks) < 2:
         return None
     waiting = {rank: shares.waiting / shares.samples for rank, shares in ranks.items()}
@@ -65,6 +67,12 @@ def balance_of(profile: Profile) -> Balance | None:
     )
     least = waiting[slow[0]] if slow else None
     return Balance(len(ranks), tuple(slow), usual, least, tuple(deviations[:_MOST_DEVIATIONS]))
+
+
+def _seat(entry: tuple[Rank, _Shares]) -> Seat:
+    rank, shares = entry
+    is_python = any(function.kind == "python" for function in shares.totals)
+    return Seat(rank.number, rank.world_size, rank.step, is_python)
 
 
 def _function(frame: Frame) -> Function | None:

@@ -23,6 +23,7 @@ class Targets(NamedTuple):
     children: bool = False
     ns_pid: int | None = None
     everything: bool = False
+    slurm_step: int | None = None
 
     @property
     def is_empty(self) -> bool:
@@ -57,7 +58,7 @@ def scope_of(targets: Targets) -> "Scope":
 
     procfs = namespaces.PROCFS
     given, selection = _resolve(targets, procfs)
-    job = set(find(Targets(slurm_job=targets.slurm_job), procfs) if targets.slurm_job else ())
+    job = _with_stacks(_of_job(targets, procfs), procfs)
 
     def named() -> set[int]:
         job.intersection_update([pid for pid in job if os.path.exists(f"{procfs}/{pid}")])
@@ -109,7 +110,7 @@ def _of_job(targets: Targets, procfs: str) -> set[int]:
         return set()
     from stackpeek.jobs import slurm_node
 
-    return set(slurm_node.members(targets.slurm_job, procfs))
+    return set(slurm_node.members(targets.slurm_job, targets.slurm_step, procfs))
 
 
 def _with_stacks(pids: set[int], procfs: str) -> set[int]:

@@ -71,6 +71,7 @@ def dump_process(pid: int, context: Context, request: Request, annotate: Annotat
     found = assemble(subject, {t: raw[t] for t in tids.values() if t in raw}, request, doubts)
     found = annotate(found, space)._replace(
         ns_pid=process.ns_pid,
+        parent_pid=process.parent_pid,
         host=os.uname().nodename,
         time=moment,
         command=command,

@@ -10,13 +10,17 @@ from stackpeek.formats.terminal import Palette, printable
 from stackpeek.model import Profile
 
 MAIN_THREAD = "main"
-_LABEL = re.compile(r"rank ([0-9]{1,10}) on (.*), process ([0-9]{1,10})")
+_LABEL = re.compile(
+    r"rank (\d{1,10}) on (.*?), process (\d{1,10})(?:, one of (\d{1,10}))?(?:, step (\d{1,10}))?"
+)
 
 
 class Rank(NamedTuple):
     number: int
     host: str
     pid: int
+    world_size: int | None = None
+    step: int | None = None
 
 
 class Deviation(NamedTuple):
@@ -37,13 +41,17 @@ class Balance(NamedTuple):
     deviations: tuple[Deviation, ...]
 
 
-def rank_label(number: int, host: str, pid: int) -> str:
-    return f"rank {number} on {host}, process {pid}"
+def rank_label(rank: Rank) -> str:
+    size = f", one of {rank.world_size}" if rank.world_size else ""
+    step = f", step {rank.step}" if rank.step is not None else ""
+    return f"rank {rank.number} on {rank.host}, process {rank.pid}{size}{step}"
 
 
 def rank_in(label: str | None) -> Rank | None:
-    match = _LABEL.fullmatch(label or "")
-    return match and Rank(int(match[1]), match[2], int(match[3]))
+    if (match := _LABEL.fullmatch(label or "")) is None:
+        return None
+    size, step = (None if text is None else int(text) for text in match.groups()[3:])
+    return Rank(int(match[1]), match[2], int(match[3]), size, step)
 
 
 def _who(ranks: tuple[Rank, ...]) -> str:

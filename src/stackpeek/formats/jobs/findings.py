@@ -98,6 +98,12 @@ def findings(overview: Overview, errors: Sequence[Failure]) -> Iterator[str]:
             f"More than one process claims {ranks_text(overview.claimed_twice)}, as when jobs or "
             "dumps are mixed. Each is counted."
         )
+    bystanders = (process for cohort in overview.others for process in cohort.processes)
+    apart = [p for p in bystanders if p.rank is not None and p.helper_of is None]
+    if apart and overview.has_ranks:
+        steps = sorted({f"{p.slurm_job}.{p.slurm_step}" for p in apart if p.slurm_step is not None})
+        advice = f" --slurm-job {steps[0]} shows that step." if steps else ""
+        yield f"Not compared, as they are of another launch: {who(apart)}.{advice}"
     if errors:
         yield f"No answer from {_targets(errors)}."
 

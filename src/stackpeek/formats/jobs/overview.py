@@ -30,7 +30,7 @@ class Overview(NamedTuple):
     """The smallest first. Where there are ranks, these are the ranks' own processes."""
     majority: Cohort | None
     others: tuple[Cohort, ...]
-    """Launchers and shells beside the ranks."""
+    """Those that are not compared: launchers, shells, and the ranks of another launch."""
     has_ranks: bool
     missing: tuple[range, ...]
     claimed_twice: tuple[range, ...]

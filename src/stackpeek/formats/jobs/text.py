@@ -31,7 +31,7 @@ def _lines(overview: Overview, errors: Sequence[Failure], style: Style) -> Itera
     yield from _listed("More groups", rest[_MOST_WITH_STACK:], style)
     if majority:
         yield from ("", *cohort_lines(majority, overview, style, not (rest and overview.has_ranks)))
-    yield from _listed("Processes without a rank", overview.others, style)
+    yield from _listed("Not compared", overview.others, style)
     yield from ("", palette.faint("--no-group shows every thread of every process."))
 
 
@@ -59,7 +59,7 @@ def cohort_lines(cohort: Cohort, overview: Overview, style: Style, in_full: bool
         yield from ("", palette.heading("Helpers"))
     for index, helpers in enumerate(cohort.helpers[:_MOST_LISTED]):
         yield printable(f"  {findings.who(helpers.processes)} {findings.position(helpers)}")
-        if in_full and cohort is not majority and index < _MOST_IN_FULL:
+        if in_full and index < _MOST_IN_FULL:
             yield from _last_calls(helpers.processes[0], style)
     yield from _more(len(cohort.helpers) - _MOST_LISTED, "group", style)
 

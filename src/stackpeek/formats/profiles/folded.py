@@ -121,7 +121,7 @@ def parse(text: str) -> Profile:
         if not (whole.isascii() and whole.isdigit() and len(whole) < 19):
             raise BadFileError(
                 f"line {number} ends in '{count[-40:]}', where folded text has a whole number of "
-                "samples. Give pprof or folded text, as from `stackpeek record -o FILE.pprof`"
+                "samples. Give what `stackpeek dump --json` or `record -o FILE.pprof` wrote"
             )
         words = rest[0].strip(";").split(";") if rest else []
         process = thread = None
