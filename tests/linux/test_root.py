@@ -38,3 +38,10 @@ def test_every_way_up_ends_at_the_root(jail, path):
 def test_anything_but_a_regular_file_inside_is_refused(jail, path, cause):
     with pytest.raises(OSError, match=cause):
         jail.open(path)
+
+
+def test_file_of_proc_is_refused_and_an_empty_one_is_not(folder):
+    (folder / "empty").touch()
+    Root("/").open(str(folder / "empty")).close()
+    with pytest.raises(OSError, match="Not a regular file"):
+        Root("/").open("/proc/self/environ")

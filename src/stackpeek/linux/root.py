@@ -42,9 +42,13 @@ class Root:
         if len(path) > _LONGEST_PATH or "\0" in path:
             raise OSError(errno.EINVAL, "Not a valid path")
         try:
-            return _reopen_if_regular(self._walk(path)[-1][1])
+            handle = self._walk(path)[-1][1]
         except UnicodeEncodeError:
             raise OSError(errno.EINVAL, "Not a valid path") from None
+        # Those of /proc and tracefs pass for regular, but tell of us, or lose what is read of them.
+        if not os.fstat(handle.number).st_size and not os.fstatvfs(handle.number).f_blocks:
+            raise OSError(errno.EINVAL, "Not a regular file")
+        return _reopen_if_regular(handle)
 
     def resolve(self, path: str) -> str:
         """The path without its symlinks, or as it is if it leads nowhere."""
@@ -56,7 +60,11 @@ class Root:
     def identity(self) -> tuple[int, bytes]:
         """Its inode and its mount, whose number stays taken while this is open."""
         details = read_file(f"/proc/self/fdinfo/{self._directory.number}")
-        return os.fstat(self._directory.number).st_ino, details.partition(b"mnt_id:")[2].split()[0]
+        try:
+            inode = os.fstat(self._directory.number).st_ino
+        except OSError:  # another user's FUSE mount, in which no folder can be told from the next
+            inode = 0
+        return inode, details.partition(b"mnt_id:")[2].split()[0]
 
     def close(self) -> None:
         """From now on it seems empty."""

@@ -11,7 +11,8 @@ from stackpeek.objects.elf.headers import SHF_COMPRESSED, Elf, Section
 _ZLIB, _ZSTD = 1, 2
 _LARGEST_SECTION = 16 << 30
 _LARGEST_XZ = 256 << 20
-_BEST_RATIO = 1100  # a little above what zlib can reach; debug sections reach about 4
+_ANY_RATIO_UP_TO = 64 << 20
+_BEST_RATIO = 64  # zlib can reach 1,030 and zstd far more, but debug sections reach about 4
 _CHUNK = 1 << 18
 _WORTH_A_THREAD = 1 << 19
 
@@ -83,15 +84,30 @@ def read_sections(elf: Elf, sections: dict[str, Section]) -> dict[str, memoryvie
     return results
 
 
+class _Source:
+    def __init__(self, data: memoryview) -> None:
+        self._data = data
+        self.position = 0
+
+    def read(self, size: int) -> bytes:
+        piece = bytes(self._data[self.position : self.position + size])
+        self.position += len(piece)
+        return piece
+
+
 def _inflate(algorithm: int, data: memoryview, size: int) -> memoryview:
     if algorithm not in (_ZLIB, _ZSTD):
         raise ValueError(f"compression type {algorithm} is unknown")
-    if size > min(_LARGEST_SECTION, _CHUNK + len(data) * _BEST_RATIO):
+    if size > min(_LARGEST_SECTION, _ANY_RATIO_UP_TO + len(data) * _BEST_RATIO):
         raise ValueError(f"it claims {size} bytes")
     output = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE)
     with suppress(OSError):  # page faults would cost a third as much as inflating
         output.madvise(mmap.MADV_HUGEPAGE)
-    for chunk in (_zlib_chunks if algorithm == _ZLIB else _zstd_chunks)(data):
+    source = _Source(data)
+    for chunk in (_zlib_chunks if algorithm == _ZLIB else _zstd_chunks)(source):
+        # A section's own size proves nothing, since holes in a file cost no space.
+        if output.tell() > _ANY_RATIO_UP_TO + source.position * _BEST_RATIO:
+            raise ValueError(f"it grows more than {_BEST_RATIO} times")
         if output.tell() + len(chunk) > size:
             raise ValueError("it is larger than it claims")
         output.write(chunk)
@@ -100,25 +116,28 @@ def _inflate(algorithm: int, data: memoryview, size: int) -> memoryview:
     return memoryview(output)[:size]
 
 
-def _zlib_chunks(data: memoryview) -> Iterator[bytes]:
+def _zlib_chunks(source: _Source) -> Iterator[bytes]:
     from isal import igzip_lib
 
     stream = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
-    position = 0
     try:
-        while not stream.eof and (position < len(data) or not stream.needs_input):
-            piece = data[position : position + (_CHUNK if stream.needs_input else 0)]
-            position += len(piece)
+        while not stream.eof:
+            piece = source.read(_CHUNK if stream.needs_input else 0)
+            if stream.needs_input and not piece:
+                return
             yield stream.decompress(piece, 4 * _CHUNK)
     except igzip_lib.IsalError as error:  # type: ignore[misc]  # its stub says it is an instance
         raise ValueError(error) from None
 
 
-def _zstd_chunks(data: memoryview) -> Iterator[bytes]:
+def _zstd_chunks(source: _Source) -> Iterator[bytes]:
     import zstandard
 
     # lld compresses a section in pieces, each a frame of its own.
-    stream = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
+    stream = zstandard.ZstdDecompressor().stream_reader(
+        source,  # type: ignore[arg-type]  # it needs only `read`
+        read_across_frames=True,
+    )
     try:
         yield from iter(lambda: stream.read(4 * _CHUNK), b"")
     except zstandard.ZstdError as error:

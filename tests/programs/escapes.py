@@ -1,0 +1,27 @@
+"""Runs under names that hold escape sequences, markup and separators: escapes.py LIBRARY
+
+The library is that of work.c, with TEXT after the name of its function run_heavy.
+"""
+
+import ctypes
+import os
+import sys
+import threading
+
+TEXT = "\x1b[41m\a\x9b\u202e<img src=x>;\r"
+
+run = ctypes.CDLL(sys.argv[1])["run_heavy" + TEXT]
+source = f"while True: run(500_000) or os.getppid()  # source{TEXT[:-1]}\n"
+with open(path := f"file{TEXT}\n.py", "w") as file:
+    file.write(source)
+code = compile(source, path, "exec").replace(co_name=f"name{TEXT}\n", co_qualname=f"name{TEXT}\n")
+
+
+def work(variable):
+    ctypes.CDLL(None).prctl(15, b"comm\x1b[41m\n")  # PR_SET_NAME
+    os.write(1, b"ready %x\n" % ctypes.cast(run, ctypes.c_void_p).value)
+    exec(code)
+
+
+threading.current_thread().name = f"thread{TEXT}\n"
+work(f"value{TEXT}")
