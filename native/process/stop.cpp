@@ -10,6 +10,7 @@
 #include <csignal>
 #include <deque>
 #include <future>
+#include <system_error>
 #include <thread>
 
 namespace stackpeek::process {
@@ -164,7 +165,16 @@ std::vector<int> while_stopped(const std::vector<int>& tids, RegisterLayout layo
     };
     const SignalsHeldBack held_back;
     // A thread that has not stopped cannot be detached. Only its tracer's exit lets go of it.
-    return std::async(std::launch::async, trace).get();
+    std::future<std::vector<int>> tracer;
+    try {
+        tracer = std::async(std::launch::async, trace);
+    } catch (const std::system_error&) { // as under a seccomp filter that gives EPERM for clone3
+        // So this thread must not give up on it, nor keep others stopped meanwhile.
+        return tids.size() > 1 ? std::vector<int>(tids.size(), EAGAIN)
+                               : while_stopped_here(tids, layout, calls_to_restart,
+                                                    std::chrono::hours(24), visit);
+    }
+    return tracer.get();
 }
 
 } // namespace stackpeek::process

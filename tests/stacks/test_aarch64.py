@@ -34,6 +34,7 @@ look join /opt/locks join; end KILL
 look python python3 /opt/callbacks.py; end ABRT
 mv core python.core; stackpeek core python.core --json >python-core.json
 for mode in write handled; do /opt/crash $mode || true; mv core $mode.core; done
+python3 /opt/yama.py /opt/stacks >yama.json
 """
 
 
@@ -46,7 +47,7 @@ def guest(module_folder):
     arm64.build(root / "opt/bare", "stacks.c", *no_cfi, SIGNED[-1])
     arm64.build(root / "opt/liblocks.so", "locks.c", "-shared", "-fPIC", *SIGNED)
     arm64.build(root / "opt/libwork.so", "work.c", "-shared", "-fPIC", "-DPREFIX=real", *SIGNED)
-    for name in ("callbacks.py", "gil_deadlock.py", "split.py"):
+    for name in ("callbacks.py", "gil_deadlock.py", "split.py", "yama.py"):
         shutil.copy(PROGRAMS / name, root / "opt")
     return root
 
@@ -109,3 +110,29 @@ def test_profile(out, sampler):
     light = samples_in(stacks, "<module>", "one_part", "<lambda>", "run_light", "real_light")
     assert heavy > light > 0
     assert heavy + light > 0.8 * stacks.total()
+
+
+@pytest.mark.parametrize(
+    ("scope", "admitted"),
+    [
+        (0, {"root", "owner", "owner of a user namespace", "opted in"}),
+        (1, {"root", "owner of a user namespace", "opted in"}),
+        (2, {"root", "owner of a user namespace"}),
+        (3, set()),
+    ],
+)
+def test_yama_admits_some_and_tells_the_others_why_not(out, scope, admitted):
+    dumps = json.loads((out / "yama.json").read_text())[scope]
+    obstacle = dumps.pop("doctor")["abilities"][0]["obstacle"] or ""
+    assert (f"ptrace_scope is {scope}" in obstacle) == (scope > 0)
+    assert ("user namespace" in obstacle) == (scope in (1, 2))
+    assert {who for who, dump in dumps.items() if dump["processes"]} == admitted
+    for who, dump in dumps.items():
+        if who in admitted:
+            (thread,) = dump["processes"][0]["threads"]
+            assert thread["paused"]
+            assert in_order(names(thread), *CALLS)
+        else:
+            message = dump["errors"][0]["message"]
+            assert f"Yama's ptrace_scope is {scope}" in message
+            assert ("sudo" in message, "prctl" in message) == (scope < 3, scope == 1)

@@ -13,8 +13,8 @@ from stackpeek.linux.maps import parse_maps
 from stackpeek.linux.perf import TaskEvents
 from stackpeek.linux.process import LiveProcess
 
-_DAC_OVERRIDE, _DAC_READ_SEARCH, _SYS_PTRACE, _SYS_ADMIN, _PERFMON, _BPF = (
-    1 << n for n in (1, 2, 19, 21, 38, 39)
+_DAC_OVERRIDE, _DAC_READ_SEARCH, _SYS_PTRACE, _SYS_ADMIN, _PERFMON = (
+    1 << n for n in (1, 2, 19, 21, 38)
 )
 
 
@@ -43,11 +43,10 @@ def abilities(procfs: str) -> Iterator[Ability]:
     is_open = have & (_SYS_ADMIN | _PERFMON) or (rights.setting("perf_event_paranoid") or 0) <= 0
     obstacle = refusal or (None if is_open else "needs CAP_PERFMON; use sudo")
     yield Ability("watch-all", "watch a cgroup or all processes", obstacle)
-    may_load = have & _SYS_ADMIN or (have & _BPF and have & _PERFMON)
     yield Ability(
         "bpf",
         "profile without a stop, and trace",
-        _bpf() if may_load else "needs CAP_BPF and CAP_PERFMON; use sudo",
+        _bpf() if rights.may_load_bpf() else "needs CAP_BPF and CAP_PERFMON; use sudo",
     )
     has_servers = os.environ.get("DEBUGINFOD_URLS", "").strip()
     yield Ability(
@@ -60,7 +59,7 @@ def _bpf() -> str | None:
         bpf.Map.create(bpf.RING, 0, 0, mmap.PAGESIZE)
         os.stat("/sys/kernel/btf/vmlinux")
     except OSError as error:
-        return f"needs Linux 5.15 with BTF, outside any user namespace ({error.strerror})"
+        return bpf.explain(error)[0].removeprefix("BPF ")
     return None
 
 
@@ -68,7 +67,7 @@ def _yama(may_trace: bool) -> str | None:
     scope = rights.setting("yama/ptrace_scope")
     if may_trace or not scope:
         return None
-    exception = ", which allows only those in a user namespace of yours" if scope == 1 else ""
+    exception = ", which allows only those in a user namespace of yours" if scope < 3 else ""
     return f"Yama's ptrace_scope is {scope}{exception}; " + ("use sudo" if scope < 3 else "reboot")
 
 

@@ -4,6 +4,7 @@ import mmap
 import struct
 from contextlib import suppress
 
+from stackpeek.linux import rights
 from stackpeek.linux.descriptor import Descriptor
 from stackpeek.linux.raw_calls import address_of, call
 
@@ -82,6 +83,22 @@ def load(kind: int, code: bytes) -> Descriptor:
         lines = log.rstrip(b"\0").decode(errors="replace").splitlines()
         error.filename = "; ".join(lines[-3:-1]) or None
         raise
+
+
+def explain(error: OSError | LookupError) -> tuple[str, str]:
+    """Why BPF cannot be used, and the remedy."""
+    without = "A profile works without, through --sampler ptrace"
+    if not isinstance(error, PermissionError) or error.filename:
+        cause = (
+            f"{error.strerror}: {error.filename}" if isinstance(error, OSError) else f"no {error}"
+        )
+        return f"BPF needs Linux 5.15 with BTF ({cause.removesuffix(': None')})", without
+    if not rights.may_load_bpf():
+        return "BPF needs CAP_BPF and CAP_PERFMON", "Run stackpeek with sudo"
+    if rights.in_user_namespace():
+        return "BPF needs CAP_BPF and CAP_PERFMON outside any user namespace", without
+    culprit = "a seccomp filter" if rights.has_seccomp_filter() else "lockdown or a security module"
+    return f"BPF seems to be forbidden by {culprit}", without
 
 
 def attach_to_tracepoint(program: Descriptor, name: str) -> Descriptor:

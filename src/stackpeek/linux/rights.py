@@ -10,6 +10,8 @@ from stackpeek.linux.status import Status
 _CAP_DAC_OVERRIDE = 1 << 1
 _CAP_DAC_READ_SEARCH = 1 << 2
 _CAP_SYS_PTRACE = 1 << 19
+_CAP_SYS_ADMIN = 1 << 21
+_CAP_PERFMON_AND_BPF = 3 << 38
 _GET_PTRACE = "Run stackpeek with sudo, or in a container with --cap-add SYS_PTRACE."
 # PR_SET_PTRACER and PR_SET_PTRACER_ANY. The usual checks of the user still hold.
 _OPT_IN = "import ctypes; ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1), 0, 0, 0)"
@@ -59,8 +61,24 @@ def our_capabilities() -> int:
     return int(Status("/proc/self/status").field("CapEff"), 16)
 
 
+def may_load_bpf() -> bool:
+    have = our_capabilities()
+    return bool(have & _CAP_SYS_ADMIN) or have & _CAP_PERFMON_AND_BPF == _CAP_PERFMON_AND_BPF
+
+
+def in_user_namespace() -> bool:
+    try:
+        return read_file("/proc/self/uid_map").split() != [b"0", b"0", b"4294967295"]
+    except FileNotFoundError:  # a kernel that is built without them
+        return False
+
+
+def has_seccomp_filter() -> bool:
+    return Status("/proc/self/status").field("Seccomp") not in ("", "0")
+
+
 def _observe(target: str) -> Situation:
-    ours, theirs = Status("/proc/self/status"), Status(f"{target}/status")
+    theirs = Status(f"{target}/status")
     uids = theirs.numbers("Uid")[:3]
     return Situation(
         our_uid=os.geteuid(),
@@ -70,9 +88,9 @@ def _observe(target: str) -> Situation:
         same_groups=set(theirs.numbers("Gid")[:3]) == {os.getegid()},
         # The kernel hands the files of a process that is not dumpable to root.
         dumpable=os.stat(f"{target}/mem").st_uid == uids[1],
-        in_user_namespace=read_file("/proc/self/uid_map").split() != [b"0", b"0", b"4294967295"],
+        in_user_namespace=in_user_namespace(),
         yama_scope=setting("yama/ptrace_scope") or 0,
-        seccomp=ours.field("Seccomp") not in ("", "0"),
+        seccomp=has_seccomp_filter(),
     )
 
 

@@ -54,10 +54,10 @@ class BpfSampler:
             self._start(settings, architecture, context)
         except PermissionDeniedError:  # of perf events
             self.close()
-            raise _explain(PermissionError()) from None
+            raise NoBpfError(*bpf.explain(PermissionError())) from None
         except (OSError, LookupError) as error:
             self.close()
-            raise _explain(error) from None
+            raise NoBpfError(*bpf.explain(error)) from None
         except BaseException:
             self.close()
             raise
@@ -169,11 +169,3 @@ class BpfSampler:
     def close(self) -> None:
         self._links.clear()
         self._events.close()
-
-
-def _explain(error: OSError | LookupError) -> NoBpfError:
-    if isinstance(error, PermissionError) and not error.filename:
-        return NoBpfError("BPF needs CAP_BPF and CAP_PERFMON", "Run stackpeek with sudo")
-    cause = f"{error.strerror}: {error.filename}" if isinstance(error, OSError) else f"no {error}"
-    cause = f"BPF needs Linux 5.15 with BTF ({cause.removesuffix(': None')})"
-    return NoBpfError(cause, "A profile works without, through --sampler ptrace")

@@ -193,6 +193,8 @@ class LiveCapturer:
     def _explain(self, error: int, status: Status) -> str:
         if error == errno.ETIMEDOUT:
             return f"it did not stop within {_SECONDS_TO_STOP:g} s. It is busy inside the kernel."
+        if error == errno.EAGAIN:
+            return "stackpeek may not start the thread that --stop needs. Leave that flag out."
         if status.tracer:
             return rights.explain_tracer(status.tracer, self._process.procfs)
         if error == errno.EPERM:
