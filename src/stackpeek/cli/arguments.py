@@ -75,9 +75,20 @@ def add_procfs(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_patience(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--timeout",
+        type=seconds,
+        default=30,
+        metavar="S",
+        help="seconds for which a file system may leave a request unanswered (default: 30)",
+    )
+
+
 def add_process(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-p", "--pid", type=pid, help="its PID on the host")
     add_namespace_options(parser)
+    add_patience(parser)
 
 
 def add_path(parser: argparse.ArgumentParser, what: str) -> None:

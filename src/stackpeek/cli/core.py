@@ -3,7 +3,7 @@
 import argparse
 
 import stackpeek
-from stackpeek.cli import stacks
+from stackpeek.cli import arguments, patience, stacks
 from stackpeek.cli.dump_output import DumpOutput
 
 _EXAMPLES = """\
@@ -24,11 +24,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "executable", nargs="?", metavar="EXECUTABLE", help="if it is not where the core says"
     )
     parser.add_argument("--root", metavar="DIR", help="the file tree that the process saw")
+    arguments.add_patience(parser)
     stacks.add_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     try:
+        patience.guard(options)
         report = stackpeek.dump_core(
             options.core, options.executable, root=options.root, **stacks.keywords(options)
         )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import stackpeek
 from stackpeek.api.options import checked_procfs
-from stackpeek.cli import arguments, console, sources, targets
+from stackpeek.cli import arguments, console, patience, sources, targets
 from stackpeek.formats.modules import module_object, module_text
 from stackpeek.formats.terminal import Palette, wants_color
 from stackpeek.jobs.targets import Targets, find
@@ -33,6 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=run)
     targets.add_options(parser)
     arguments.add_procfs(parser)
+    arguments.add_patience(parser)
     arguments.add_output_options(parser, "print one JSON document")
     arguments.add_debug_options(parser)
 
@@ -41,6 +42,7 @@ def _examine(named: Targets, options: argparse.Namespace) -> tuple[list[_Program
     programs: dict[frozenset[object], _Program] = {}
     failures = []
     try:
+        patience.guard(options)
         pids = find(named, options.procfs)
         symbolizer = sources.make_symbolizer(options)
     except stackpeek.StackpeekError as error:

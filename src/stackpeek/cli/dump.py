@@ -7,7 +7,7 @@ from functools import partial
 import stackpeek
 from stackpeek.cli import arguments, dump_output, remote, stacks, targets
 from stackpeek.cli.dump_output import DumpOutput
-from stackpeek.jobs.targets import find
+from stackpeek.jobs.targets import find_in_time
 from stackpeek.linux import deadline, namespaces
 
 _EXAMPLES = """\
@@ -98,7 +98,7 @@ def _dump(options: argparse.Namespace, output: DumpOutput) -> int:
         return output.show_merged(from_collectors(options))
     named, pids = targets.given(options), []
     try:
-        pids = find(named, options.procfs)
+        pids = find_in_time(named, options.procfs, options.timeout)
         report = stackpeek.dump(
             *pids,
             stop=options.stop,

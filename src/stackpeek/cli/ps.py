@@ -4,14 +4,12 @@ import argparse
 import os
 import sys
 from contextlib import suppress
-from functools import partial
 
 from stackpeek.cli import arguments, console, targets
-from stackpeek.errors import NoSuchProcessError, TimedOutError
+from stackpeek.errors import NoSuchProcessError
 from stackpeek.formats.process_list import list_object, list_text
 from stackpeek.formats.terminal import Palette, wants_color
-from stackpeek.jobs.targets import Targets, find
-from stackpeek.linux import deadline
+from stackpeek.jobs.targets import Targets, find, find_in_time
 from stackpeek.model import Failure, Process
 
 _SECONDS_FOR_NAMES = 12  # two runtimes' clients may be asked
@@ -48,14 +46,7 @@ def _find(named: Targets, procfs: str, seconds: float) -> list[int]:
         with suppress(NoSuchProcessError):  # stackpeek may be alone in its container
             return find(Targets(everything=True), procfs)
         return []
-    try:
-        (pids,) = deadline.in_child([partial(find, named, procfs)], seconds + _SECONDS_FOR_NAMES)
-    except TimeoutError:
-        raise TimedOutError(
-            f"{targets.title(named)} could not be found in time. The file system with the "
-            "runtime's files may not be answering. Try without naming it."
-        ) from None
-    return pids
+    return find_in_time(named, procfs, seconds + _SECONDS_FOR_NAMES)
 
 
 def run(options: argparse.Namespace) -> int:

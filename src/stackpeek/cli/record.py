@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from stackpeek.cli import console, remote, sampling, targets
+from stackpeek.cli import console, patience, remote, sampling, targets
 from stackpeek.cli.output_file import OutputFile
 from stackpeek.errors import StackpeekError
 from stackpeek.formats.jobs.balance import MAIN_THREAD, balance_lines, balance_object, with_verdict
@@ -70,6 +70,7 @@ def run(options: argparse.Namespace) -> int:
         _save(profile, None, output, name, options)
         return console.PARTLY_DONE if failures else console.DONE
 
+    patience.guard_sampling(options)
     scope, roster = sampling.scope_of(options), _roster(options)
     settings = sampling.profile_settings(options)._replace(
         keeps_moments=name in ("chrometrace", "speedscope")
@@ -107,7 +108,8 @@ def _roster(options: argparse.Namespace) -> "Roster | None":
     from stackpeek.jobs.roster import Roster
     from stackpeek.objects.cache import BinaryCache
 
-    roster = Roster(make_context(BinaryCache(), (), False, False, PROCFS))
+    context = make_context(BinaryCache(), (), False, False, PROCFS)
+    roster = Roster(context._replace(use_files=options.use_files))
     roster.update(pids)
     return roster if options.by_rank or roster.has_several_ranks else None
 

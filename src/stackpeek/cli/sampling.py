@@ -44,6 +44,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--native-all", action="store_true", help="keep frames that only pass a call on"
     )
     parser.add_argument("--no-color", action="store_true", help="never use colour")
+    arguments.add_patience(parser)
     arguments.add_debug_options(parser)
 
 
@@ -150,6 +151,7 @@ def running(
     signals: list[int] = []
     debug = options.debug_dirs, options.debug_info, options.download
     context = make_context(BinaryCache(), *debug, options.procfs, warn)
+    context = context._replace(use_files=options.use_files)
     with closing(Session(scope, settings, context, is_trace)) as session:
         # Only now, so that the command inherits what was ignored. A script's background job ignores
         # SIGINT, and is still told to end with it; under nohup, a hang-up is to change nothing.

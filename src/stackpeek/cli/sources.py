@@ -18,6 +18,9 @@ def open_process(options: argparse.Namespace) -> "stackpeek.Source":
     pid = arguments.resolve_pid(options.pid, options)
     if pid is None:
         options.parser.error("name the process: -p PID or --ns-pid N")
+    from stackpeek.cli import patience
+
+    patience.guard(options, "`stackpeek dump` can do with the process's memory alone.")
     return make_symbolizer(options).process(pid or 0)
 
 

@@ -4,7 +4,7 @@ import argparse
 import sys
 import time
 
-from stackpeek.cli import console, sampling, top_screen
+from stackpeek.cli import console, patience, sampling, top_screen
 from stackpeek.formats.profiles import table
 from stackpeek.formats.profiles.graph import graph_of
 from stackpeek.formats.terminal import wants_color
@@ -24,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    patience.guard_sampling(options, top_screen.restorer())
     scope = sampling.scope_of(options)
     with sampling.running(scope, sampling.profile_settings(options), options) as sampled:
         session, steps, title = sampled.session, sampled.steps(), scope.title

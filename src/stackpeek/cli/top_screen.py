@@ -114,6 +114,21 @@ def show(take: Callable[[], Profile | None], color: bool) -> None:
     console.write(f"{line}\n" for line in view.last_table(*size))
 
 
+def restorer() -> Callable[[], None]:
+    """What puts the terminal back as it is now, after a process was killed in `show`."""
+    try:
+        modes = termios.tcgetattr(1)
+    except termios.error:
+        return lambda: None
+
+    def restore() -> None:
+        if termios.tcgetattr(1) != modes:
+            console.write([_LEAVE])
+            _set_modes(1, modes)
+
+    return restore
+
+
 def _follow(take: Callable[[], Profile | None], view: _View, keyboard: int | None) -> None:
     drawn = None
     while True:

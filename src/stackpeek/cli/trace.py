@@ -4,7 +4,7 @@ import argparse
 import sys
 from itertools import islice
 
-from stackpeek.cli import arguments, console, sampling
+from stackpeek.cli import arguments, console, patience, sampling
 from stackpeek.formats.terminal import Palette, wants_color
 from stackpeek.profile.settings import Settings
 
@@ -45,6 +45,7 @@ def run(options: argparse.Namespace) -> int:
         native=not options.no_native,
         keeps_moments=True,
     )
+    patience.guard_sampling(options)
     left = options.count or sys.maxsize
     with sampling.running(sampling.scope_of(options), settings, options, is_trace=True) as sampled:
         session = sampled.session

@@ -11,7 +11,7 @@ from stackpeek.cli.dump_output import DumpOutput
 from stackpeek.cli.output_file import OutputFile
 from stackpeek.errors import BadFileError, NoSuchProcessError, StackpeekError
 from stackpeek.jobs.stillness import Stillness
-from stackpeek.jobs.targets import find
+from stackpeek.jobs.targets import find_in_time
 from stackpeek.objects.cache import BinaryCache
 
 _LOOKS_IN_A_PERIOD = 8
@@ -30,7 +30,7 @@ def run(options: argparse.Namespace, dump: Callable[[DumpOutput], int]) -> int:
     while True:
         started = time.monotonic()
         try:
-            stuck = stillness.look(find(named, options.procfs))
+            stuck = stillness.look(find_in_time(named, options.procfs, options.timeout))
         except NoSuchProcessError as error:
             if not (is_inside or has_begun):
                 raise NoSuchProcessError(

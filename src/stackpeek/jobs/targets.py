@@ -1,11 +1,11 @@
 """From what the user names to the processes on this machine."""
 
 import os
-from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from stackpeek.errors import NoSuchProcessError
-from stackpeek.linux import cgroups, namespaces
+from stackpeek.errors import NoSuchProcessError, TimedOutError
+from stackpeek.linux import cgroups, deadline, namespaces, ourselves
 
 if TYPE_CHECKING:
     from stackpeek.jobs.containers.selection import Selection
@@ -49,6 +49,20 @@ def find(targets: Targets, procfs: str) -> list[int]:
         raise NoSuchProcessError(
             f"no process of {title(targets)} is in sight. See what runs with `stackpeek ps --all`."
         )
+    return pids
+
+
+def find_in_time(targets: Targets, procfs: str, seconds: float) -> list[int]:
+    """For a command. Containers' names are in files, and Slurm's titles in processes' memory."""
+    if not (targets.containers or targets.pods or targets.slurm_job):
+        return find(targets, procfs)
+    try:
+        (pids,) = deadline.in_child([partial(find, targets, procfs)], seconds)
+    except TimeoutError:
+        raise TimedOutError(
+            f"{title(targets)} could not be found within {seconds:g} s. The file system with the "
+            "runtime's files may not be answering. Give PIDs instead, or raise --timeout."
+        ) from None
     return pids
 
 
@@ -114,7 +128,4 @@ def _of_job(targets: Targets, procfs: str) -> set[int]:
 
 
 def _with_stacks(pids: set[int], procfs: str) -> set[int]:
-    found = {pid for pid in pids if namespaces.is_alive(pid, procfs)}
-    with suppress(OSError):  # a /proc of another PID namespace may not show us
-        found.discard(int(os.readlink(f"{procfs}/self")))
-    return found
+    return {pid for pid in pids if namespaces.is_alive(pid, procfs)} - ourselves.pids_in(procfs)

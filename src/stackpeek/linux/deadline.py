@@ -12,12 +12,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NoReturn, TypeVar
 
+from stackpeek.linux import ourselves
 from stackpeek.linux.descriptor import Descriptor
 
 _T = TypeVar("_T")
 _SECONDS_TO_END = 1.0
 _LONGEST_WAIT = 1_000_000
 _SIGKILL, _SIGTERM = 9, 15
+_abandoned: set[int] = set()
 
 
 def _attempt(job: Callable[[], _T]) -> _T | Exception:
@@ -64,7 +66,7 @@ def in_child(jobs: Sequence[Callable[[], _T]], seconds: float) -> Iterator[_T]:
     """For a command: a process cannot exit while one of its threads is stuck in the kernel."""
     ours, theirs = map(Descriptor, os.pipe())
     try:
-        child = os.fork()
+        child = ourselves.fork()
     except OSError:
         yield from in_threads(jobs, seconds)
         return
@@ -85,6 +87,17 @@ def in_child(jobs: Sequence[Callable[[], _T]], seconds: float) -> Iterator[_T]:
         ours.close()
         with suppress(ProcessLookupError):
             os.kill(child, ending)
+        _reap(child)
+
+
+def _reap(child: int) -> None:
+    """Without waiting, so it is mostly the next call that finds this child ended."""
+    _abandoned.add(child)
+    for each in list(_abandoned):
+        with suppress(ChildProcessError):
+            if not os.waitpid(each, os.WNOHANG)[0]:
+                continue
+        _abandoned.remove(each)
 
 
 def _serve(jobs: Sequence[Callable[[], object]], pipe: Descriptor) -> NoReturn:

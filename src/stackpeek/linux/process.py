@@ -2,6 +2,7 @@
 
 import errno
 import os
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -114,7 +115,11 @@ class LiveProcess:
             return None
 
     def descriptor_mode(self, tid: int, descriptor: int) -> int:
-        """The st_mode of what a thread has open, or 0."""
+        """The st_mode of a pipe, socket or device that a thread has open, and else 0."""
+        path = self.thread_link(tid, f"fd/{descriptor}") or "/"
+        # stat asks the file's own file system, which may be what the thread is stuck in.
+        if path.startswith("/") and not path.startswith("/dev/"):
+            return stat.S_IFIFO * (b"pipe" in (self.thread_file(tid, "wchan") or b""))
         try:
             return os.stat(f"task/{tid}/fd/{descriptor}", dir_fd=self._directory.number).st_mode
         except OSError:

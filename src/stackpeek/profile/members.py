@@ -1,9 +1,7 @@
 """Which processes a scope names."""
 
-import os
-
 from stackpeek.errors import NoSuchProcessError, StackpeekError
-from stackpeek.linux import namespaces
+from stackpeek.linux import namespaces, ourselves
 from stackpeek.linux.process import LiveProcess
 from stackpeek.profile.settings import Scope
 
@@ -37,10 +35,10 @@ def at_first(scope: Scope) -> set[int]:
     found = set(scope.pids) | by_now(scope)
     if scope.children:
         found = namespaces.with_descendants(found, namespaces.PROCFS)
-    return found - {os.getpid()}
+    return found - ourselves.pids()
 
 
 def by_now(scope: Scope) -> set[int]:
     """Those of its cgroups, containers and jobs."""
     found = {pid for cgroup in scope.cgroups for pid in namespaces.in_cgroup(cgroup)}
-    return (found | (scope.named() if scope.named else set())) - {0, os.getpid()}
+    return (found | (scope.named() if scope.named else set())) - {0, *ourselves.pids()}

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from stackpeek import _core
 from stackpeek.errors import StackpeekError
+from stackpeek.linux import ourselves
 from stackpeek.linux.descriptor import open_path
 from stackpeek.linux.maps import Mapping, parse_maps
 from stackpeek.linux.perf import Event
@@ -80,4 +81,6 @@ class Births:
 
 def everyone() -> set[int]:
     with open_path("/proc") as folder:
-        return {int(name) for name in os.listdir(folder.number) if name.isdigit()} - {os.getpid()}
+        return {
+            int(name) for name in os.listdir(folder.number) if name.isdigit()
+        } - ourselves.pids()

@@ -4,6 +4,7 @@ A path in the memory map is only a hint. What lies there now, above all on the h
 file, and its names would be wrong.
 """
 
+import errno
 import os
 import posixpath
 import time
@@ -29,6 +30,7 @@ from stackpeek.objects.spaces.view import TargetView
 
 _ZIP_MAGIC = b"PK\3\4"
 _REMEDY = "as root, stackpeek opens the mapped file itself"
+_REMEDY_FOR_ROOT = "FUSE and NFS may refuse root, so run stackpeek as the process's owner"
 _CLOCK_REALTIME_COARSE = 5
 
 
@@ -56,6 +58,8 @@ def open_recorded(
     The process and its memory may be gone. Its path is then all that leads to the file.
     """
     path = mapping.name.removesuffix(DELETED)
+    if not context.use_files:
+        return Shortfall("unreadable", f"{path} was not opened, to be in time")
     routes: list[tuple[Route, Callable[[], Descriptor]]] = []
     if process is not None:
         routes.append(("map_files", partial(process.open_mapped_file, mapping)))
@@ -130,6 +134,7 @@ class _Search:
         self._image = MemoryImage(view.memory, mappings) if view.memory else None
         self._path = view.path_of(self._mapping)
         self._obstacle = Shortfall("unreadable", f"{self._path} is not in the process's root")
+        self._remedy = _REMEDY
 
     def run(self) -> Opened:
         if not self._context.use_files:
@@ -145,6 +150,8 @@ class _Search:
                     if found := self._accept(route, file, info):
                         return found
             except OSError as error:
+                if route == "map_files" and error.errno == errno.EACCES:  # EPERM without the right
+                    self._remedy = _REMEDY_FOR_ROOT if os.geteuid() == 0 else _REMEDY
                 if route == "root" and not isinstance(error, FileNotFoundError):
                     self._obstacle = Shortfall(
                         "unreadable", f"{self._path} cannot be opened ({error.strerror})"
@@ -221,8 +228,8 @@ class _Search:
         if self._path.startswith("/memfd:"):
             reason, cause = "unreadable", f"{self._path} has no path to open it by"
         if self._mapped is None:
-            return Shortfall(reason, f"{cause}; {_REMEDY}")
-        remedy = f"; {_REMEDY}" * self._context.use_files
+            return Shortfall(reason, f"{cause}; {self._remedy}")
+        remedy = f"; {self._remedy}" * self._context.use_files
         shortfall = Shortfall(reason, f"{cause}, and memory holds only exported names{remedy}")
         return ObjectFile(
             self._path,

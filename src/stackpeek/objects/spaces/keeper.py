@@ -29,7 +29,7 @@ class Keeper:
         self._idle: set[Root] = set()
 
     def root_of(self, process: LiveProcess | None) -> Root | None:
-        if process is None:
+        if process is None or not self._context.use_files:
             return None
         try:
             root = process.open_root()

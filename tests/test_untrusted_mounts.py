@@ -1,0 +1,203 @@
+"""File systems that never answer, that stop answering, and that refuse even root."""
+
+import os
+import select
+import shutil
+import signal
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests.rigs import cores, needs, roots
+from tests.rigs.recording import parse, samples_in, with_each_sampler
+from tests.rigs.targets import PROGRAMS, Target, wait_until
+from tests.rigs.terminal import Terminal
+from tests.rigs.tool import AS_USER, USER, Tool, as_user, in_order, names, tool
+from tests.rigs.toolchain import build, build_blocker, build_text
+
+SOON = ("--timeout", "0.4")
+PYTHON = "/usr/bin/python3"
+
+
+class Mount:
+    """`folder`/files, seen at `folder`/mount in a mount namespace of the server's own."""
+
+    def __init__(self, folder, stack, *owner):
+        needs.root()
+        needs.file("/dev/fuse", "the kernel")
+        self.path = folder / "mount"
+        self.path.mkdir()
+        server = (PYTHON, PROGRAMS / "mirror_fuse.py", folder / "files", self.path, *owner)
+        self._server = Target(("unshare", "--mount", *server))
+        self._stack = stack
+        stack.callback(self._server.close)
+        self.enter = ("nsenter", "-t", str(self._server.pid), "--mount")
+
+    def start(self, *command):
+        target = self._stack.enter_context(Target((*self.enter, *command)))
+        self._stack.callback(self._server.close)  # first, since that frees whoever waits for it
+        return target
+
+    def fall_silent(self):
+        assert self._server.ask() == "silent"
+
+
+@pytest.fixture(scope="module")
+def files(module_folder):
+    build_blocker(module_folder / "files/lib.so")
+    build(module_folder / "files/work.so", "work.c", "-g", "-shared", "-fPIC", "-DPREFIX=real")
+    return module_folder / "files"
+
+
+@pytest.fixture
+def mount(files, folder):
+    shutil.copytree(files, folder / "files")
+    with ExitStack() as stack:
+        yield Mount(folder, stack)
+
+
+def start_busy(mount):
+    # What is not in memory yet would have to come from the file system.
+    preload = f"open('{mount.path}/work.so', 'rb').read()"
+    subprocess.run([*mount.enter, PYTHON, "-c", preload], check=True)
+    return mount.start(PYTHON, PROGRAMS / "split.py", mount.path / "work.so")
+
+
+@pytest.mark.parametrize("command", [("symbolize", "process"), ("normalize", "user")])
+def test_naming_an_address_gives_up_with_a_reason(mount, command):
+    target = mount.start(PYTHON, PROGRAMS / "load.py", mount.path / "lib.so")
+    mount.fall_silent()
+    message = tool.error(*command, "-p", target.pid, hex(target.addresses[0]), *SOON)
+    assert f"the file system of {mount.path}/lib.so did not answer within 0.4 s" in message
+
+
+def test_doctor_still_lists_the_abilities(mount):
+    target = mount.start(PYTHON, PROGRAMS / "load.py", mount.path / "lib.so")
+    mount.fall_silent()
+    (document,) = tool.lines("doctor", target.pid, *SOON, status=1)
+    assert document["abilities"]
+    assert "did not answer" in document["error"]
+
+
+def test_core_gives_up_on_a_root_that_hangs(mount, start, folder):
+    core = cores.from_kernel(start(*cores.allow(), "sh", "-c", "echo ready; read line"), folder)
+    mount.fall_silent()
+    inside = Tool(*mount.enter)
+    (document,) = inside.lines("core", core, "--root", mount.path, *SOON, status=1)
+    assert "did not answer" in document["errors"][0]["message"]
+
+
+@with_each_sampler
+def test_profile_is_taken_from_memory_alone(mount, sampler):
+    target = start_busy(mount)
+    mount.fall_silent()
+    flags = ("-d", "0.4", "-f", "folded", "-o", "-", "--sampler", sampler)
+    result = tool.run("record", target.pid, *flags, *SOON)
+    assert "starts again from memory alone" in result.stderr
+    assert samples_in(parse(result.stdout), "<module>", "three_parts", "run_heavy")
+
+
+def test_top_leaves_the_terminal_usable_after_a_hang_midway(mount, folder):
+    target = mount.start(PYTHON, PROGRAMS / "servant.py")
+    with Terminal(folder, width=200) as terminal:
+        terminal.run(*tool.command("top", target.pid, "--sampler", "ptrace", *SOON))
+        terminal.wait_for("q quit")
+        tty = terminal.ask("pane_tty")
+        target.ask(f"file = open('{mount.path}/work.so', 'rb'); file.read()")
+        mount.fall_silent()
+        target.ask("code = libc.mmap(0, 4096, mmap.PROT_EXEC, mmap.MAP_PRIVATE, file.fileno(), 0)")
+        (worker,) = workers_of(workers_of(terminal.ask("pane_pid"))[0])
+        wait_until(lambda: Path(f"/proc/{worker}/stat").read_text().split()[2] in "DZ")
+        terminal.wait_for("q quit")
+        terminal.press("C-c")
+        assert "starts again from memory alone" in terminal.wait_for("status 0")
+        assert " icanon" in subprocess.check_output(["stty", "-aF", tty], text=True)
+
+
+def test_dump_shows_the_thread_that_waits_for_the_file_system(mount, folder):
+    text = """#include <fcntl.h>
+        #include <unistd.h>
+        int main(int count, char** words) {
+            int file = open(words[1], O_RDONLY | O_DIRECT);
+            static char buffer[8] __attribute__((aligned(4096)));
+            write(1, "ready\\n", 6);
+            return read(0, buffer, 8) + read(file, buffer, 8);
+        }"""
+    program = build_text(folder / "reader", text, "-D_GNU_SOURCE", "-O0", "-rdynamic")
+    target = mount.start(program, mount.path / "lib.so")
+    mount.fall_silent()
+    target.launcher.stdin.close()
+    wait_until(lambda: Path(f"/proc/{target.pid}/syscall").read_text().startswith("0 0x3 "))
+    process = tool.dump(target.pid, "--timeout", "20")
+    assert process["warnings"] == []
+    assert in_order(names(process["threads"][0]), "main", "read")
+
+
+@pytest.mark.parametrize("command", ["dump", "record"])
+def test_looking_up_a_containers_name_gives_up_with_a_reason(mount, folder, command):
+    """Anyone can pose as containerd's shim, whose folder is where a container's name is sought."""
+    shutil.copy("/bin/sh", shim := folder / "containerd-shim")
+    (folder / "files/bundle").mkdir()
+    inner = f"cd {mount.path}/bundle; unshare --mount sh -c 'cd /; echo ready; read line'; :"
+    namespace = ("unshare", "--pid", "--kill-child", "--mount-proc")
+    posing = mount.start(*namespace, "sh", "-c", '"$@"; :', "sh", shim, "-c", inner, "-id", "x")
+    mount.fall_silent()
+    inside = Tool("nsenter", "-t", posing.status("PPid"), "--pid", "--mount", "env", "PATH=/none")
+    message = inside.run(command, "--container", "web", *SOON, status=1).stderr.splitlines()[-1]
+    assert "within 0.4 s" in message
+    assert "raise --timeout" in message
+
+
+def workers_of(pid):
+    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+
+@pytest.fixture
+def streaming(servant):
+    """`symbolize process` once it has answered, and its worker."""
+    command = tool.command("symbolize", "process", "-p", servant.pid, "--timeout", "0.2")
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as run:
+        run.stdin.write(b"0\n")
+        assert run.stdout.readline()
+        yield run, int(*workers_of(run.pid))
+        run.kill()
+
+
+def test_waiting_for_input_is_no_hang(streaming):
+    run, _ = streaming
+    with pytest.raises(subprocess.TimeoutExpired):
+        run.wait(0.8)
+    run.stdin.close()
+    assert run.wait() == 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_signal_ends_the_worker_too(streaming, number):
+    run, worker = streaming
+    with open(os.pidfd_open(worker), "rb") as handle:
+        run.send_signal(number)
+        assert select.select([handle], [], [], 60)[0]
+    assert run.wait() == (130 if number == signal.SIGINT else -number)
+
+
+def test_another_users_mount_gives_root_what_memory_has_and_its_owner_all(root, folder, files):
+    shutil.copy(PROGRAMS / "load.py", root / "app")
+    shutil.copy(files / "lib.so", root / "app")
+    root.rename(folder / "files")
+    with ExitStack() as stack:
+        mount = Mount(folder, stack, str(USER))
+        contained = ("unshare", "--user", "--map-root-user", f"--root={mount.path}")
+        target = mount.start(*AS_USER, *contained, roots.PYTHON, "/app/load.py", "/app/lib.so")
+        (thread,) = tool.dump(target.settle().pid)["threads"]
+        assert in_order(names(thread), "call_library", "real_entry")
+        static, exported = tool.symbolize(target.pid, target.addresses)
+        assert (static["miss"]["reason"], exported["name"]) == ("unreadable", "real_entry")
+        assert "run stackpeek as the process's owner" in static["miss"]["detail"]
+        for sampler in ("bpf", "ptrace"):
+            flags = ("--idle", "-d", "0.2", "-f", "folded", "-o", "-", "--sampler", sampler)
+            stacks = parse(tool.run("record", target.pid, *flags).stdout)
+            assert samples_in(stacks, "call_library", "pause")
+        assert tool.lines("ps", target.pid)[0]["processes"][0]["python"]
+        assert "real_wait" in names(as_user().dump(target.pid)["threads"][0])
