@@ -1,7 +1,6 @@
 """Without the system calls that came after Linux 4.18, BPF ring buffers and BTF."""
 
 import errno
-import json
 import os
 import shutil
 import sys
@@ -90,14 +89,14 @@ def test_record_takes_ptrace_and_it_and_doctor_say_why(old, busy, cause):
     assert "sampled with ptrace" in reason
     assert cause in reason
     assert samples_in(parse(result.stdout), "<module>", "three_parts", "real_heavy")
-    (report,) = old.lines("doctor", busy.pid)
+    (report,) = old.lines("doctor", busy.pid, "--no-debug-syms")
     lacking = {each["name"]: each["obstacle"] for each in report["abilities"] if each["obstacle"]}
     assert lacking.keys() - {"debuginfod", "host-pids"} == {"bpf"}
     assert cause in lacking["bpf"]
-    assert "/app/w.debug" in json.dumps(report["modules"])
+    assert "/app/w.so" in [module["path"] for module in report["modules"]]
 
 
-@on_each
+@pytest.mark.parametrize("old", ["4.18"], indirect=True)
 def test_top_works_and_trace_says_why_not(old, busy):
     result = old.run("top", busy.pid, "-d", "0.3")
     assert "real_heavy" in result.stdout

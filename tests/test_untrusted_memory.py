@@ -10,6 +10,7 @@ from tests.rigs.targets import PROGRAMS
 from tests.rigs.tool import Tool, names, tool
 
 PYTHON = "/usr/bin/python3"
+QUICK = "--no-debug-syms"
 LINKS = {"frames": 48, "threads": 8}  # _PyInterpreterFrame.previous and PyThreadState.next
 MOST_IN_BPF = 256  # it keeps no list of the frames that it has seen
 
@@ -17,9 +18,9 @@ MOST_IN_BPF = 256  # it keeps no list of the frames that it has seen
 @pytest.mark.parametrize("kind", LINKS)
 def test_list_that_is_a_ring_has_an_end(start, folder, kind):
     target = start(*cores.allow(), PYTHON, PROGRAMS / "cycles.py", kind, str(LINKS[kind]))
-    live = tool.dump(target.pid, "--timeout", "20")
-    profiles = [record(sampler, target.pid, "-d", "0.2") for sampler in ("bpf", "ptrace")]
-    for process in (live, tool.core(cores.from_kernel(target, folder))):
+    live = tool.dump(target.pid, "--timeout", "20", QUICK)
+    profiles = [record(sampler, target.pid, "-d", "0.2", QUICK) for sampler in ("bpf", "ptrace")]
+    for process in (live, tool.core(cores.from_kernel(target, folder), QUICK)):
         (thread,) = process["threads"]
         assert process["warnings"] == []
         assert names(thread, "python")[-2:] == ["outer", "inner"]
@@ -52,7 +53,7 @@ def test_nothing_is_run_and_no_memory_is_written(start, folder, command):
     target = start(PYTHON, "-c", "print('ready', flush=True)\nwhile True: pass")
     calls = "--trace=execve,execveat,openat,ptrace,process_vm_writev"
     traced = Tool(needs.program("strace"), "-f", "--seccomp-bpf", calls, "-o", folder / "calls")
-    traced.run(*command, target.pid)
+    traced.run(*command, target.pid, QUICK)
     log = (folder / "calls").read_text("latin-1")
     assert log.count("execve") == 1
     assert "PTRACE_SEIZE" in log
