@@ -1,0 +1,250 @@
+"""A real Kubernetes of one node, with network, mounts, processes and cgroups of its own."""
+
+import json
+import os
+import secrets
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tests.rigs import debs, images, needs, pythons, roots, toolchain
+from tests.rigs.daemons import Enclosure
+from tests.rigs.targets import OWN_PIDS, wait_until
+from tests.rigs.tool import Tool
+
+NODE = "node1"
+APP_IMAGE = "localhost/app:1"
+"""A Python, and no stackpeek."""
+USER_IMAGE = "localhost/app-with-user:1"
+"""The same, with a USER."""
+COLLECTOR_IMAGE = "localhost/stackpeek:latest"
+
+_VERSION = "1.34"
+_ADDRESS = "192.0.2.1"  # the kubelet refuses 127.0.0.1, so this one is put on loopback
+# A kubelet sets these for the whole machine, unless it finds them set. It gets private files.
+_SYSCTLS = {
+    "vm/overcommit_memory": 1,
+    "vm/panic_on_oom": 0,
+    "kernel/panic": 10,
+    "kernel/panic_on_oops": 1,
+    "kernel/keys/root_maxkeys": 1000000,
+    "kernel/keys/root_maxbytes": 25000000,
+}
+# Pod security forbids the host's network, and containerd wants an address for any other. This
+# plugin reports one, and connects nothing.
+_NETWORK_PLUGIN = """#!/bin/sh
+cat >/dev/null
+echo '{"cniVersion": "0.3.1", "interfaces": [{"name": "'$CNI_IFNAME'"}],
+       "ips": [{"version": "4", "interface": 0, "address": "192.0.2.2/32"}]}'
+"""
+_CONTAINERD = """version = 2
+root = "/var/lib/containerd"
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{image}"
+restrict_oom_score_adj = true
+disable_apparmor = true
+cni = {{conf_dir = "{folder}/cni", bin_dir = "{folder}/cni"}}
+"""
+
+
+class Cluster:
+    """Its users are "admin", and "alice", who has only the rights that a test gives her."""
+
+    def __init__(self, enclosure):
+        self.enclosure = enclosure
+        self.tool = Tool(*enclosure.enter)
+
+    def kubectl(self, *arguments, **options):
+        return self.enclosure.run("kubectl", *arguments, **options)
+
+    def create(self, *objects):
+        document = {"apiVersion": "v1", "kind": "List", "items": objects}
+        self.kubectl("create", "-f", "-", input=json.dumps(document))
+
+    def get(self, *arguments):
+        return json.loads(self.kubectl("get", "-o", "json", *arguments))
+
+    def processes(self):
+        """From the node's PID to the command."""
+        found = {}
+        for path in Path(f"/proc/{self.enclosure.holder.pid}/root/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                found[int(path.name)] = (path / "cmdline").read_text().split("\0")[:-1]
+        return found
+
+
+@contextmanager
+def cluster(folder, python_root):
+    needs.root()
+    parts = (f"kubernetes-{part}={_VERSION}" for part in ("server", "node", "client"))
+    programs = pythons.from_conda(f"kubernetes-{_VERSION}", *parts, "etcd") / "bin"
+    environment = {
+        "PATH": f"{programs}:{debs.search_path(debs.containerd())}",
+        "KUBECONFIG": str(folder / "kubeconfig"),
+        "HOME": str(folder),
+    }
+    before = _sysctls()
+    with (
+        _own_cgroups() as cgroup,
+        Enclosure(folder, _setup(), OWN_PIDS, environment) as enclosure,
+    ):
+        _write_credentials(folder)
+        _write_node_settings(folder, cgroup)
+        _start(enclosure, folder, python_root)
+        found = Cluster(enclosure)
+        settings = (f"{key}={value}" for key, value in environment.items())
+        found.tool = Tool(*enclosure.enter, "env", "-i", *settings)
+        yield found
+    assert _sysctls() == before
+
+
+def _sysctls():
+    return [Path("/proc/sys", name).read_text() for name in _SYSCTLS]
+
+
+def _setup():
+    steps = [f"{needs.program('ip')} address add {_ADDRESS}/32 dev lo", f"hostname {NODE}"]
+    steps += [f"mount -t tmpfs tmpfs {path}" for path in ("/var/lib", "/var/log")]
+    for number, (name, value) in enumerate(_SYSCTLS.items()):
+        steps += [f"echo {value} > /run/{number}", f"mount --bind /run/{number} /proc/sys/{name}"]
+    return "\n".join([*steps, "mount --make-rshared /"])
+
+
+@contextmanager
+def _own_cgroups():
+    """A kubelet clears away every pod that it does not know under its root, so none is shared."""
+    name = f"stackpeek-test-{secrets.token_hex(8)}"
+    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
+    tops = {Path(mount[1], name) for mount in mounts if mount[2] in ("cgroup", "cgroup2")}
+
+    def is_removed(top):
+        with suppress(OSError):
+            for path, _, _ in os.walk(top, topdown=False):
+                os.rmdir(path)
+        return not top.exists()
+
+    try:
+        for top in tops:
+            top.mkdir()
+        yield f"/{name}"
+    finally:
+        wait_until(lambda: all([is_removed(top) for top in tops]))  # noqa: C419
+
+
+def _write_credentials(folder):
+    request = "req -x509 -newkey rsa:2048 -nodes -keyout key -out certificate -subj /CN=rig -days 2"
+    toolchain.run("openssl", *request.split(), "-addext", "subjectAltName=IP:127.0.0.1", cwd=folder)
+    tokens = {name: secrets.token_hex(16) for name in ("admin", "alice")}
+    lines = f"{tokens['admin']},admin,1,system:masters\n{tokens['alice']},alice,2\n"
+    (folder / "tokens").write_text(lines)
+    server = {"server": "https://127.0.0.1:6443", "certificate-authority": "certificate"}
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "admin",
+        "clusters": [{"name": "rig", "cluster": server}],
+        "users": [{"name": name, "user": {"token": token}} for name, token in tokens.items()],
+        "contexts": [{"name": n, "context": {"cluster": "rig", "user": n}} for n in tokens],
+    }
+    (folder / "kubeconfig").write_text(json.dumps(config))
+
+
+def _write_node_settings(folder, cgroup):
+    (folder / "containerd.toml").write_text(_CONTAINERD.format(image=APP_IMAGE, folder=folder))
+    (folder / "cni").mkdir()
+    network = {"cniVersion": "0.3.1", "name": "none", "plugins": [{"type": "loopback"}]}
+    (folder / "cni/none.conflist").write_text(json.dumps(network))
+    (folder / "cni/loopback").write_text(_NETWORK_PLUGIN)
+    (folder / "cni/loopback").chmod(0o755)
+    kubelet = {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "address": _ADDRESS,
+        "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+        "authentication": {
+            "anonymous": {"enabled": False},
+            "webhook": {"enabled": False},
+            "x509": {"clientCAFile": str(folder / "certificate")},
+        },
+        "authorization": {"mode": "AlwaysAllow"},
+        "cgroupDriver": "cgroupfs",
+        "cgroupRoot": cgroup,
+        "failSwapOn": False,
+        "oomScoreAdj": 0,
+        "maxOpenFiles": 20000,
+        "protectKernelDefaults": True,
+        "makeIPTablesUtilChains": False,
+        "resolvConf": "",
+        "volumePluginDir": "/var/lib/volume-plugins",
+        "imageGCHighThresholdPercent": 100,
+        "evictionHard": {"memory.available": "10Mi"},
+    }
+    (folder / "kubelet.json").write_text(json.dumps(kubelet))
+
+
+def _write_images(folder, python_root):
+    python = images.layer(python_root, folder / "python.tar")
+    tool = images.layer(images.make_stackpeek_tree(folder / "collector"), folder / "collector.tar")
+    pause = {"Cmd": ["/bin/busybox", "sleep", "inf"]}
+    return images.write_archive(
+        folder / "images.tar",
+        {
+            APP_IMAGE: ([python], pause),
+            USER_IMAGE: ([python], {"User": "4321:8765"}),
+            COLLECTOR_IMAGE: ([python, tool], {"User": "65534:65534"}),
+        },
+    )
+
+
+def _start(enclosure, folder, python_root):
+    def spawn(line):
+        enclosure.spawn(line.split()[0], *line.split())
+
+    spawn("etcd --data-dir /var/lib/etcd")
+    spawn("containerd --config containerd.toml")
+    spawn(
+        f"""kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir /var/lib/api
+        --bind-address 127.0.0.1 --advertise-address {_ADDRESS} --allow-privileged
+        --tls-cert-file certificate --tls-private-key-file key
+        --token-auth-file tokens --authorization-mode RBAC
+        --service-account-key-file key --service-account-signing-key-file key
+        --service-account-issuer rig --service-cluster-ip-range 10.96.0.0/24
+        --kubelet-client-certificate certificate --kubelet-client-key key
+        --kubelet-preferred-address-types InternalIP
+        --disable-admission-plugins ServiceAccount,TaintNodesByCondition"""
+    )
+    archive = _write_images(folder, python_root)
+    enclosure.wait_for("ctr", "version")
+    enclosure.run("ctr", "--namespace", "k8s.io", "images", "import", archive)
+    enclosure.wait_for("kubectl", "get", "--raw", "/readyz")
+    spawn(f"kubelet --config kubelet.json --kubeconfig kubeconfig --node-ip {_ADDRESS}")
+    alone = "--kubeconfig kubeconfig --leader-elect=false --secure-port 0"
+    spawn(f"kube-scheduler {alone}")
+    spawn(f"kube-controller-manager {alone} --controllers daemonset")
+    enclosure.wait_for("kubectl", "wait", "--for=condition=Ready", f"node/{NODE}")
+
+
+def namespace(name, level):
+    labels = {"pod-security.kubernetes.io/enforce": level}
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
+
+
+def container(name, source, security=None, image=APP_IMAGE, **environment):
+    """One that runs this Python source."""
+    return {
+        "name": name,
+        "image": image,
+        "command": [roots.PYTHON, "-uc", source],
+        "env": [{"name": key, "value": str(value)} for key, value in environment.items()],
+        "securityContext": security or {},
+    }
+
+
+def pod(path, *containers, labels=None, **spec):
+    space, name = path.split("/")
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"namespace": space, "name": name, "labels": labels or {}},
+        "spec": {"containers": containers, "dnsPolicy": "Default", **spec},
+    }
