@@ -66,7 +66,7 @@ def make_stackpeek_tree(tree):
                 shutil.copy(file.locate(), site / file)
     toolchain.run(python, "-m", "compileall", "-q", "--invalidation-mode=unchecked-hash", site)
     modules = Path("/usr/lib", python.name).glob("lib-dynload/*.so")
-    roots.copy_libraries([_core.__file__, *modules], tree)
+    roots.copy_libraries([*site.rglob("*.so"), *modules], tree)
     (tree / "bin").mkdir()
     (tree / "bin/sleep").symlink_to("busybox")
     (command := tree / "bin/stackpeek").write_text(

@@ -1,13 +1,13 @@
 """A real Kubernetes of one node, with network, mounts, processes and cgroups of its own."""
 
 import json
-import os
 import secrets
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.rigs import debs, images, needs, pythons, roots, toolchain
-from tests.rigs.daemons import Enclosure
+from tests.rigs.daemons import Enclosure, own_cgroups
 from tests.rigs.targets import OWN_PIDS, wait_until
 from tests.rigs.tool import Tool
 
@@ -47,12 +47,20 @@ cni = {{conf_dir = "{folder}/cni", bin_dir = "{folder}/cni"}}
 """
 
 
+class Process(NamedTuple):
+    command: list[str]
+    parent: int
+    status: dict[str, str]
+
+
 class Cluster:
     """Its users are "admin", and "alice", who has only the rights that a test gives her."""
 
     def __init__(self, enclosure):
         self.enclosure = enclosure
-        self.tool = Tool(*enclosure.enter)
+        settings = (f"{key}={value}" for key, value in enclosure.environment.items())
+        self.tool = Tool(*enclosure.enter, "env", "-i", *settings)
+        self._root = Path(f"/proc/{enclosure.holder.pid}/root")
 
     def kubectl(self, *arguments, **options):
         return self.enclosure.run("kubectl", *arguments, **options)
@@ -64,12 +72,29 @@ class Cluster:
     def get(self, *arguments):
         return json.loads(self.kubectl("get", "-o", "json", *arguments))
 
+    def log(self, path):
+        """What a pod's containers have printed."""
+        files = self._root.glob(f"var/log/pods/{path.replace('/', '_')}_*/*/*.log")
+        return "".join(file.read_text() for file in files)
+
+    def wait_until_ready(self, *paths):
+        """Until each pod has printed "ready", and the API knows that it runs."""
+
+        def running():
+            pods = self.get("pods", "--all-namespaces", "--field-selector=status.phase=Running")
+            return {"{namespace}/{name}".format_map(each["metadata"]) for each in pods["items"]}
+
+        wait_until(lambda: all("ready" in self.log(path) for path in paths))
+        wait_until(lambda: running() >= set(paths))
+
     def processes(self):
-        """From the node's PID to the command."""
+        """All that the node has, by their PIDs there."""
         found = {}
-        for path in Path(f"/proc/{self.enclosure.holder.pid}/root/proc").glob("[0-9]*"):
+        for path in self._root.glob("proc/[0-9]*"):
             with suppress(OSError):
-                found[int(path.name)] = (path / "cmdline").read_text().split("\0")[:-1]
+                status = dict(x.split(":", 1) for x in (path / "status").read_text().splitlines())
+                command = (path / "cmdline").read_text().split("\0")[:-1]
+                found[int(path.name)] = Process(command, int(status["PPid"]), status)
         return found
 
 
@@ -85,16 +110,13 @@ def cluster(folder, python_root):
     }
     before = _sysctls()
     with (
-        _own_cgroups() as cgroup,
+        own_cgroups() as cgroup,
         Enclosure(folder, _setup(), OWN_PIDS, environment) as enclosure,
     ):
         _write_credentials(folder)
-        _write_node_settings(folder, cgroup)
+        _write_node_settings(folder, _make_cgroups(cgroup))
         _start(enclosure, folder, python_root)
-        found = Cluster(enclosure)
-        settings = (f"{key}={value}" for key, value in environment.items())
-        found.tool = Tool(*enclosure.enter, "env", "-i", *settings)
-        yield found
+        yield Cluster(enclosure)
     assert _sysctls() == before
 
 
@@ -110,25 +132,12 @@ def _setup():
     return "\n".join([*steps, "mount --make-rshared /"])
 
 
-@contextmanager
-def _own_cgroups():
+def _make_cgroups(name):
     """A kubelet clears away every pod that it does not know under its root, so none is shared."""
-    name = f"stackpeek-test-{secrets.token_hex(8)}"
-    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
-    tops = {Path(mount[1], name) for mount in mounts if mount[2] in ("cgroup", "cgroup2")}
-
-    def is_removed(top):
-        with suppress(OSError):
-            for path, _, _ in os.walk(top, topdown=False):
-                os.rmdir(path)
-        return not top.exists()
-
-    try:
-        for top in tops:
-            top.mkdir()
-        yield f"/{name}"
-    finally:
-        wait_until(lambda: all([is_removed(top) for top in tops]))  # noqa: C419
+    for mount in map(str.split, Path("/proc/mounts").read_text().splitlines()):
+        if mount[2] in ("cgroup", "cgroup2"):
+            Path(mount[1], name).mkdir(exist_ok=True)
+    return f"/{name}"
 
 
 def _write_credentials(folder):

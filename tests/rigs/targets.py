@@ -109,9 +109,9 @@ class Target:
         self.close()
 
 
-def wait_until(condition):
+def wait_until(condition, patience=_PATIENCE):
     """For the kernel's states, of which no pipe tells."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + patience
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)

@@ -79,8 +79,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    is_remote = remote.is_wanted(options)
     if options.when_stuck is None:
-        targets.of(options)
+        if not is_remote:
+            targets.of(options)
         return _dump(options, DumpOutput(options, options.output))
     from stackpeek.cli import watch
 

@@ -24,8 +24,8 @@ _COMMANDS = {
     "ps": "processes with both PIDs, container, job, rank and Python version",
     "doctor": "what these rights allow, and where a process's names come from",
 }
-_HIDDEN = "collect"
-_RUN_COMMANDS = ("record", "trace", _HIDDEN)
+_HIDDEN = ("collect", "standby")
+_RUN_COMMANDS = ("record", "trace", *_HIDDEN)
 _ALIASES = {"remote": "dump"}
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
@@ -39,7 +39,7 @@ def _parser(chosen: str | None) -> Parser:
         command = commands.add_parser(name, aliases=aliases, help=summary)
         if chosen in (name, *aliases):
             import_module(f"stackpeek.cli.{name}").configure(command)
-    if chosen == _HIDDEN:
+    if chosen in _HIDDEN:
         import_module(f"stackpeek.cli.{chosen}").configure(commands.add_parser(chosen))
     return parser
 

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from stackpeek.cli import console, patience, remote, sampling, targets
+from stackpeek.cli import arguments, console, patience, remote, sampling, targets
 from stackpeek.cli.output_file import OutputFile
 from stackpeek.errors import StackpeekError
 from stackpeek.formats.jobs.balance import MAIN_THREAD, balance_lines, balance_object, with_verdict
@@ -52,6 +52,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("--no-group", "take no notice of ranks on this machine"),
     ):
         ranks.add_argument(flag, action="store_true", help=text)
+    parser.add_argument(
+        "--timeout",
+        type=arguments.seconds,
+        default=60,
+        metavar="S",
+        help="seconds that another node may take beyond the duration (default: 60)",
+    )
     remote.add_options(parser)
 
 
@@ -62,7 +69,7 @@ def run(options: argparse.Namespace) -> int:
     if options.cpu and options.idle:
         options.parser.error("--cpu and --idle ask for different clocks")
     path = options.output or time.strftime("stackpeek-%Y%m%d-%H%M%S") + choice.SUFFIXES[name]
-    if not options.command and remote.is_wanted(options):
+    if remote.is_wanted(options) and not options.command:
         from stackpeek.cli import record_job
 
         output = OutputFile(path)

@@ -8,7 +8,6 @@ from stackpeek.formats.profiles import saved
 from stackpeek.model import Failure, Profile
 
 _FOR_EVER = 999_999
-_SECONDS_TO_SEND = 60
 _SECONDS_AFTER_CTRL_C = 25
 _WARNING = "stackpeek: warning: "
 
@@ -20,7 +19,7 @@ def record(options: argparse.Namespace) -> tuple[Profile, list[Failure]]:
     names = ("no_native", "native_all", "no_block", "cpu", "gil", "threads")
     words += remote.switches({"--" + n.replace("_", "-"): vars(options)[n] for n in names})
     words += remote.debug_flags(options)
-    seconds = min(_FOR_EVER, (options.duration or _FOR_EVER) + _SECONDS_TO_SEND)
+    seconds = min(_FOR_EVER, (options.duration or _FOR_EVER) + options.timeout)
     answers = remote.answers(options, words, seconds, _SECONDS_AFTER_CTRL_C)
     console.note("sampling on each node; Ctrl-C ends it")
     profiles, failures, warnings = [], [], []
@@ -42,7 +41,7 @@ def record(options: argparse.Namespace) -> tuple[Profile, list[Failure]]:
         raise StackpeekError("no node sent a profile, so nothing was written.")
     merged = saved.merge(profiles)
     return merged._replace(
-        title=targets.title(targets.given(options)),
+        title=options.selector or targets.title(targets.given(options)),
         seconds=max(profile.seconds or 0 for profile in profiles),
         notes=tuple(console.condensed([*merged.notes, *(each.message for each in failures)])),
     ), failures

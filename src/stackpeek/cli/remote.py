@@ -3,10 +3,10 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from stackpeek.cli import targets
+from stackpeek.cli import pods, targets
 
 if TYPE_CHECKING:
     from stackpeek.formats.jobs.parcel import Answer
@@ -35,9 +35,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     ):
         default, described = os.environ.get(variable) or None, f"{text} (or set {variable})"
         group.add_argument(flag, type=_words, default=default, metavar=metavar, help=described)
+    pods.add_options(parser)
 
 
 def is_wanted(options: argparse.Namespace) -> bool:
+    if pods.are_wanted(options):
+        return True
     if options.local or not options.slurm_job:
         return False
     if not targets.given(options)._replace(slurm_job=None, slurm_step=None).is_empty:
@@ -79,34 +82,38 @@ def answers(
     options: argparse.Namespace, words: Sequence[str], seconds: float, grace: float = 0
 ) -> "Iterator[Answer]":
     """Of `stackpeek WORDS` on each node. After Ctrl-C, they have `grace` seconds to answer."""
+    if pods.are_wanted(options):
+        return pods.answers(
+            options, words, seconds, lambda each: _fan_out(each, seconds, grace), _show_progress
+        )
+    return _fan_out(_launches(options, words, seconds), seconds, grace)
+
+
+def _fan_out(launches: "Iterable[Launch]", seconds: float, grace: float) -> "Iterator[Answer]":
+    import signal
+
     from stackpeek.jobs.fanout import Fanout
 
-    fanout = Fanout(_launches(options, words, seconds), seconds)
+    fanout = Fanout(launches, seconds)
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
 
-    def run() -> "Iterator[Answer]":
-        import signal
+    def interrupt(*_: object) -> None:
+        fanout.finish_within(0 if fanout.was_interrupted else grace)
 
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
-
-        def interrupt(*_: object) -> None:
-            fanout.finish_within(0 if fanout.was_interrupted else grace)
-
-        before = [signal.signal(number, interrupt) for number in numbers]
-        answered = 0
-        try:
-            _show_progress(f"0 of {fanout.total:,} have answered")
-            for answer in fanout.answers():
-                answered += answer.status is not None
-                _show_progress("")
-                yield answer
-                _show_progress(f"{answered:,} of {fanout.total:,} have answered")
-        finally:
+    before = [signal.signal(number, interrupt) for number in numbers]
+    answered = 0
+    try:
+        _show_progress(f"0 of {fanout.total:,} have answered")
+        for answer in fanout.answers():
+            answered += answer.status is not None
             _show_progress("")
-            for number, handler in zip(numbers, before, strict=True):
-                signal.signal(number, handler)
-
-    return run()
+            yield answer
+            _show_progress(f"{answered:,} of {fanout.total:,} have answered")
+    finally:
+        _show_progress("")
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
 
 
 def _show_progress(text: str) -> None:

@@ -1,0 +1,1 @@
+"""Pods by name, and collectors that reach them through kubectl."""
