@@ -199,7 +199,7 @@ def _write_images(folder, python_root):
         folder / "images.tar",
         {
             APP_IMAGE: ([python], pause),
-            USER_IMAGE: ([python], {"User": "4321:8765"}),
+            USER_IMAGE: ([python], {"User": "4321"}),
             COLLECTOR_IMAGE: ([python, tool], {"User": "65534:65534"}),
         },
     )

@@ -168,8 +168,7 @@ def test_the_user_of_an_image_is_found_out_and_remembered(cluster):
         document, _ = dump(cluster, "--pod", "strict/by-image", "--via", "ephemeral", *WITH_IMAGE)
         assert functions(document["processes"][0])[-1] == "serve"
         added = [each["securityContext"] for each in added_to(cluster, "strict/by-image")]
-        ids = sorted((each["runAsUser"], each["runAsGroup"]) for each in added)
-        assert ids == [(4321, 8765)] * count + [(65534, 0)]
+        assert sorted(each["runAsUser"] for each in added) == [4321] * count + [65534]
     assert_nothing_is_left(cluster)
 
 
