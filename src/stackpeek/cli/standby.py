@@ -23,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    standby.give_way()
     if options.step == "wait":
         standby.wait(options.name, options.seconds)
     elif options.step == "check":
@@ -37,7 +38,7 @@ def _work(words: list[str]) -> int:
     from stackpeek.cli.main import main
 
     sys.argv[1:] = words
-    with standby.as_guest():
+    with standby.collecting_orphans():
         status = main()
     # The container's end could cut off an answer on its way. Who has it all closes our input.
     select.select([0], [], [], _SECONDS_TO_DELIVER)

@@ -73,6 +73,7 @@ class Ephemerals:
     def __init__(self, kubectl: Kubectl, image: str, patience: float) -> None:
         self._kubectl, self._image, self._patience = kubectl, image, patience
         self.unfinished: dict[str, Standby] = {}
+        self._overdue: set[str] = set()
         self._starting: list[Standby] = []
         self._looks: dict[str, asyncio.Task[dict[str, Object]]] = {}
 
@@ -107,9 +108,9 @@ class Ephemerals:
 
         await asyncio.gather(*map(end, list(standbys)))
 
-    def abandon(self, target: Target) -> None:
-        """Do not wait a second time for a pod that does not answer."""
-        self.unfinished = {n: s for n, s in self.unfinished.items() if s.target is not target}
+    def give_up_on(self, target: Target) -> None:
+        """From now on, its containers are looked for only once."""
+        self._overdue.add(target.path)
 
     async def _add(self, standby: Standby) -> None:
         target = standby.target
@@ -134,7 +135,8 @@ class Ephemerals:
         self._starting.append(standby)
         try:
             while not self._has_started(standby, await self._look(standby.target.namespace)):
-                pass
+                if standby.target.path in self._overdue:
+                    raise TimeoutError
         finally:
             self._starting.remove(standby)
 

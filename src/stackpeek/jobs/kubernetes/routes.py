@@ -46,7 +46,7 @@ async def route_to(
         except StackpeekError as error:
             causes.append(f"an ephemeral container {error}")
         except TimeoutError:  # the node is probably at fault, and would cost a second time-out
-            ephemerals.abandon(target)
+            ephemerals.give_up_on(target)
             return Failure(
                 target.path,
                 f"an ephemeral container on node {target.node} gave no answer within "

@@ -45,14 +45,15 @@ def held(name: str) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def as_guest() -> Iterator[None]:
-    """Be the first to be killed at the pod's memory limit, and leave no zombie behind.
-
-    An orphan would go to the target's first process, which seldom collects any.
-    """
+def give_way() -> None:
+    """Should the pod reach its memory limit, the kernel is to kill us and not the job."""
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")
+
+
+@contextmanager
+def collecting_orphans() -> Iterator[None]:
+    """They would go to the target's first process, and stay there as zombies."""
     with suppress(OSError):
         raw_calls.call("prctl", _PR_SET_CHILD_SUBREAPER, 1)
     try:
