@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from stackpeek.cli import arguments, console, patience, remote, sampling, targets
+from stackpeek.cli import console, patience, remote, sampling, targets
 from stackpeek.cli.output_file import OutputFile
 from stackpeek.errors import StackpeekError
 from stackpeek.formats.jobs.balance import MAIN_THREAD, balance_lines, balance_object, with_verdict
@@ -52,13 +52,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("--no-group", "take no notice of ranks on this machine"),
     ):
         ranks.add_argument(flag, action="store_true", help=text)
-    parser.add_argument(
-        "--timeout",
-        type=arguments.seconds,
-        default=60,
-        metavar="S",
-        help="seconds that another node may take beyond the duration (default: 60)",
-    )
     remote.add_options(parser)
 
 

@@ -19,7 +19,7 @@ def record(options: argparse.Namespace) -> tuple[Profile, list[Failure]]:
     names = ("no_native", "native_all", "no_block", "cpu", "gil", "threads")
     words += remote.switches({"--" + n.replace("_", "-"): vars(options)[n] for n in names})
     words += remote.debug_flags(options)
-    seconds = min(_FOR_EVER, (options.duration or _FOR_EVER) + options.timeout)
+    seconds = min(_FOR_EVER, (options.duration or _FOR_EVER) + 2 * options.timeout)
     answers = remote.answers(options, words, seconds, _SECONDS_AFTER_CTRL_C)
     console.note("sampling on each node; Ctrl-C ends it")
     profiles, failures, warnings = [], [], []
