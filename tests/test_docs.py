@@ -1,15 +1,12 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import stackpeek
 import stackpeek.bcc
-
-CHECKOUT = Path(__file__).parents[1]
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+from tests.rigs.manual import CHECKOUT, PAGES
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -34,3 +31,8 @@ def test_every_public_name_and_attribute_is_documented():
     assert words >= {*stackpeek.__all__, *stackpeek.bcc.__all__}
     for name in stackpeek.__all__:
         assert words >= {key for key in vars(getattr(stackpeek, name)) if not key.startswith("_")}
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", PAGES[0].read_text(), re.MULTILINE)
+    assert sorted(listed) == [page.name for page in PAGES[1:]]

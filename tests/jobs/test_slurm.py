@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rigs import needs, slurm
+from tests.rigs import manual, needs, slurm
 from tests.rigs.targets import PROGRAMS, wait_until
 from tests.rigs.tool import USER, Tool, names, tool
 
@@ -151,6 +151,11 @@ def test_nodes_that_share_a_step_answer_each_and_are_asked_alone_if_it_fails(clu
     """
     lines = cluster.run(sys.executable, "-c", program, hung, *tool.command()).splitlines()
     assert list(map(json.loads, lines)) == [[["n1", 0, "stackpeek"], ["n2", 0, "stackpeek"]]] * 2
+
+
+def test_the_manuals_commands_work(cluster, hung):
+    for line in manual.commands("slurm.md"):
+        manual.run(line, cluster.as_owner.launcher, cluster.work, **{"81235": hung})
 
 
 def test_an_unknown_job_lists_those_that_run(cluster, hung):

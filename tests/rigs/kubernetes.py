@@ -54,7 +54,7 @@ class Process(NamedTuple):
 
 
 class Cluster:
-    """Its users are "admin", and "alice", who has only the rights that a test gives her."""
+    """Its users are "admin", and "engineer", who has only the rights that a test gives her."""
 
     def __init__(self, enclosure):
         self.enclosure = enclosure
@@ -143,8 +143,8 @@ def _make_cgroups(name):
 def _write_credentials(folder):
     request = "req -x509 -newkey rsa:2048 -nodes -keyout key -out certificate -subj /CN=rig -days 2"
     toolchain.run("openssl", *request.split(), "-addext", "subjectAltName=IP:127.0.0.1", cwd=folder)
-    tokens = {name: secrets.token_hex(16) for name in ("admin", "alice")}
-    lines = f"{tokens['admin']},admin,1,system:masters\n{tokens['alice']},alice,2\n"
+    tokens = {name: secrets.token_hex(16) for name in ("admin", "engineer")}
+    lines = f"{tokens['admin']},admin,1,system:masters\n{tokens['engineer']},engineer,2\n"
     (folder / "tokens").write_text(lines)
     server = {"server": "https://127.0.0.1:6443", "certificate-authority": "certificate"}
     config = {

@@ -81,7 +81,7 @@ def add_patience(parser: argparse.ArgumentParser) -> None:
         type=seconds,
         default=30,
         metavar="S",
-        help="seconds for which a file system may leave a request unanswered (default: 30)",
+        help="seconds that a file system or a node may take to answer (default: 30)",
     )
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import stackpeek
 from tests.rigs import docker as rig
-from tests.rigs import roots
+from tests.rigs import manual, roots
 from tests.rigs.targets import in_namespaces
 from tests.rigs.tool import Tool, names
 
@@ -38,6 +38,13 @@ def web(docker):
 
 def listed(tool, *arguments):
     return tool.lines("ps", *arguments)[0]["processes"]
+
+
+def test_the_manuals_commands_work(docker, web, folder):
+    names = {"--ns-pid 57": "--ns-pid 1", "0a96": web[0][:6]}
+    names["trace --on execve"] = "trace -d 1 --on execve >events"
+    for line in manual.commands("docker.md"):
+        manual.run(line, docker.tool.launcher, folder, **names)
 
 
 def test_ps_shows_what_docker_says(docker, web):

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.rigs import kubernetes
+from tests.rigs import kubernetes, manual
 from tests.rigs.kubernetes import COLLECTOR_IMAGE, NODE, USER_IMAGE, container, pod
 from tests.rigs.targets import wait_until
 from tests.rigs.tool import names
 
 MANIFEST = Path(__file__).parents[3] / "deploy/kubernetes.yaml"
-AS_ALICE = ("--context", "alice")
-WITH_IMAGE = (*AS_ALICE, "--image", COLLECTOR_IMAGE)
+AS_ENGINEER = ("--context", "engineer")
+WITH_IMAGE = (*AS_ENGINEER, "--image", COLLECTOR_IMAGE)
 TRAINING = ("--selector", "job=train", "--namespace", "strict")
 RESTRICTED = {
     "runAsNonRoot": True,
@@ -44,7 +44,7 @@ def binding(namespace, kind, role):
         "kind": "RoleBinding",
         "metadata": {"namespace": namespace, "name": role},
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": role},
-        "subjects": [{"kind": "User", "name": "alice"}],
+        "subjects": [{"kind": "User", "name": "engineer"}],
     }
 
 
@@ -135,10 +135,10 @@ def test_a_restricted_pod_is_dumped_by_name_without_capabilities(cluster):
 
 
 def test_another_container_is_picked_by_name(cluster):
-    document, messages = dump(cluster, "--pod", "strict/web", "--container", "logs", *AS_ALICE)
+    document, messages = dump(cluster, "--pod", "strict/web", "--container", "logs", *AS_ENGINEER)
     assert [functions(process)[-1] for process in document["processes"]] == ["ship_logs"]
     assert "since no --image is named" in messages
-    error = cluster.tool.error("dump", "--pod", "strict/web", "--container", "log", *AS_ALICE)
+    error = cluster.tool.error("dump", "--pod", "strict/web", "--container", "log", *AS_ENGINEER)
     assert "has no container log. It has: server, logs." in error
 
 
@@ -183,20 +183,20 @@ def test_root_is_read_with_its_own_capabilities_and_a_closed_process_from_the_no
 
 
 def test_an_unknown_pod_lists_the_candidates(cluster):
-    error = cluster.tool.error("dump", "--pod", "strict/train", *AS_ALICE)
+    error = cluster.tool.error("dump", "--pod", "strict/train", *AS_ENGINEER)
     assert "Pods there: train-0, train-1, train-2, train-3" in error
-    error = cluster.tool.error("dump", "--selector", "job=x", "--namespace", "strict", *AS_ALICE)
+    error = cluster.tool.error("dump", "--selector", "job=x", "--namespace", "strict", *AS_ENGINEER)
     assert "no pod in namespace strict has the labels job=x" in error
 
 
 def test_missing_rights_and_images_are_explained(cluster):
-    assert 'User "alice" cannot get' in cluster.tool.error("dump", "--pod", "web", *AS_ALICE)
+    assert 'User "engineer" cannot get' in cluster.tool.error("dump", "--pod", "web", *AS_ENGINEER)
     elsewhere = "--collector-namespace", "usual"
-    error = cluster.tool.error("dump", "--pod", "strict/web", *elsewhere, *AS_ALICE)
+    error = cluster.tool.error("dump", "--pod", "strict/web", *elsewhere, *AS_ENGINEER)
     assert "docker build -f deploy/Containerfile" in error
     assert f"node {NODE} has no collector" in error
     wrong = "--image", kubernetes.APP_IMAGE, "--via", "ephemeral"
-    error = cluster.tool.error("dump", "--pod", "usual/root", *wrong, *AS_ALICE)
+    error = cluster.tool.error("dump", "--pod", "usual/root", *wrong, *AS_ENGINEER)
     assert "executable file not found" in error
 
 
@@ -265,3 +265,14 @@ def test_pods_that_are_pending_missing_or_hung_cost_a_line_each(cluster):
     assert "is Pending (Unschedulable)" in errors["strict/unplaced"]
     assert "no such pod" in errors["strict/absent"]
     assert messages.count("stackpeek: error: ") == 3
+
+
+def test_the_manuals_commands_work(cluster, folder):
+    names = {
+        "ml/trainer-0": "strict/train-0",
+        "job-name=": "job=",
+        "namespace ml": "namespace strict",
+    }
+    image = f"export STACKPEEK_IMAGE={COLLECTOR_IMAGE}"
+    for line in manual.commands("kubernetes.md"):
+        manual.run(line, cluster.tool.launcher, folder, image, **names)

@@ -1,0 +1,67 @@
+"""The manual's commands. Those for Docker, Slurm and Kubernetes run beside their other tests."""
+
+import shutil
+import sys
+
+import pytest
+
+from tests.rigs import manual, needs, toolchain
+from tests.rigs.daemons import Enclosure
+from tests.rigs.targets import OWN_PIDS
+
+_ELSEWHERE = ("docker.md", "slurm.md", "kubernetes.md")
+_TARGET = """\
+import ctypes, time
+driver = ctypes.CDLL("./libcudart.so")
+print("ready", hex(ctypes.cast(driver.cudaMalloc, ctypes.c_void_p).value), flush=True)
+while True:
+    driver.cudaMalloc(), sum(range(20000)), time.sleep(0.005)
+"""
+# For the programs of others that the commands are piped from.
+_STAND_INS = """
+perf() { echo 'main;work 3'; }; stackcollapse-perf.pl() { cat; }
+pdsh() { sed 's/^/n01: /' dumps/n1.json; }
+"""
+
+
+@pytest.fixture(scope="module")
+def scene(module_folder):
+    """A machine with one container, and the files that the examples name."""
+    folder, saved = module_folder, manual.CHECKOUT / "tests/saved"
+    toolchain.build_text(folder / "libcudart.so", "void cudaMalloc(void) {}", "-shared", "-fPIC")
+    toolchain.build_text(folder / "hello", "void greet(void) {}\nint main(void) {}", "-g")
+    (folder / "train.py").write_text("sum(range(10**7))")
+    (folder / "Makefile").write_text("all:\n\t/bin/true")
+    (folder / "image").symlink_to("/")
+    (folder / "build").mkdir()
+    (folder / "dumps").mkdir()
+    shutil.copy(saved / "dump-1.json", folder / "dumps/n1.json")
+    for name in ("train", "rank0", "old", "new"):
+        shutil.copy(saved / "profile-1.pprof", folder / f"{name}.pprof")
+    with (
+        Enclosure(folder, flags=OWN_PIDS) as machine,
+        machine.start("unshare", *OWN_PIDS, sys.executable, "-c", _TARGET) as target,
+    ):
+        pid = target.status("NSpid").split()[-2]
+        (folder / "addresses.txt").write_text(target.greeting)
+        machine.run("nsenter", "-t", pid, "-p", "-m", "-w", needs.program("gcore"), "1")
+        (folder / "core.1").rename(folder / f"core.{pid}")
+        shutil.copy("/proc/kallsyms", folder / "saved-kallsyms")
+        yield machine, pid
+
+
+@pytest.mark.parametrize(
+    "page", [p.name for p in manual.PAGES if manual.commands(p.name) and p.name not in _ELSEWHERE]
+)
+def test_the_commands_of_a_page_work(scene, page):
+    machine, pid = scene
+    names = {
+        "top 4139": "top 4139 -d 1",
+        "4139": pid,
+        "--ns-pid 57": "--ns-pid 1",
+        "c10d::Work::wait": "cudaMalloc",
+        " --vmlinux vmlinux": "",
+        "--when-stuck 300 -o dumps &": f"--when-stuck 300 -o dumps {pid} & sleep 1; kill $!",
+    }
+    for line in manual.commands(page):
+        manual.run(line, machine.enter, machine.folder, _STAND_INS, **names)
