@@ -55,10 +55,10 @@ process::Memory to_memory(const nb::object& source) {
     if (nb::isinstance<int>(source)) {
         return process::memory_behind(nb::cast<int>(source));
     }
-    return [source](uint64_t address, uint64_t size) {
+    return [source](uint64_t address, char* buffer, size_t size) {
         const nb::gil_scoped_acquire acquire;
         const auto bytes = nb::cast<nb::bytes>(source(address, size));
-        return std::string(bytes.c_str(), bytes.size());
+        return Bytes(bytes.c_str(), bytes.size()).copy(buffer, size);
     };
 }
 

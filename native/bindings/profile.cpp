@@ -1,19 +1,19 @@
 #include "bindings/unwinder.hpp"
 #include "btf.hpp"
 #include "process/ring.hpp"
-#include "process/stop.hpp"
-#include "profile/tally.hpp"
+#include "profile/ticks.hpp"
 
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 namespace stackpeek::bindings {
 namespace {
 
 using Words = std::vector<uint64_t>;
-constexpr uint64_t kStackLimit = 1U << 17U;
 
 struct HeldTally {
     HeldTally(std::vector<size_t> places, size_t pc, size_t stack_pointer, bool by_thread,
@@ -27,35 +27,23 @@ struct HeldTally {
     nb::list messages;
 };
 
-// A thread to be read from its process's memory: `_Thread` in _core.pyi.
-struct Thread {
-    explicit Thread(const nb::tuple& tuple)
-        : copier(&nb::cast<const process::Copier&>(tuple[0])), state(nb::cast<uint64_t>(tuple[3])),
-          ident(nb::cast<uint64_t>(tuple[4])) {
-        sample.pid = nb::cast<uint32_t>(tuple[1]);
-        sample.tid = nb::cast<uint32_t>(tuple[2]);
-        Buffers buffers;
-        offsets = Cursor(buffers.hold(tuple[5])).read<profile::PythonOffsets>();
-    }
+profile::Thread to_thread(nb::handle tuple) {
+    Buffers buffers;
+    return {&nb::cast<const process::Copier&>(tuple[0]),
+            nb::cast<uint32_t>(tuple[1]),
+            nb::cast<uint32_t>(tuple[2]),
+            nb::cast<uint64_t>(tuple[3]),
+            nb::cast<uint64_t>(tuple[4]),
+            Cursor(buffers.hold(tuple[5])).read<profile::PythonOffsets>()};
+}
 
-    // False if the state has changed hands.
-    bool read(uint64_t stack_pointer) {
-        if (stack_pointer != 0) {
-            stack = copier->copy_stack(stack_pointer, kStackLimit);
-            sample.stack_address = stack.address;
-            sample.stack = stack.bytes;
-        }
-        return state == 0 || profile::read_python(copier->memory(), offsets, state, ident, sample);
-    }
-
-    const process::Copier* copier;
-    uint64_t state;
-    uint64_t ident;
-    profile::PythonOffsets offsets{};
-    profile::Sample sample;
-    process::Piece stack{};
-    Words words;
-};
+void make_rules(profile::StopRules* self, std::array<size_t, 3> layout, Words calls_to_restart,
+                Words transfers, double patience) {
+    new (self) profile::StopRules{{layout[0], layout[1], layout[2]},
+                                  std::move(calls_to_restart),
+                                  std::move(transfers),
+                                  std::chrono::duration<double>(patience)};
+}
 
 void set_program(HeldTally& self, uint32_t pid, uint32_t number, nb::handle unwinder,
                  uint64_t cframe_link) {
@@ -101,59 +89,74 @@ uint32_t drain(HeldTally& self, nb::handle consumer, nb::handle producer, uint64
     return stranger;
 }
 
-nb::tuple outcome(HeldTally& self, const Thread& thread, bool is_own, int error) {
-    const auto stack =
-        error == 0 && is_own
-            ? self.tally.identify(thread.sample, self.tally.programs.at(thread.sample.pid))
-            : std::nullopt;
-    return nb::make_tuple(stack, is_own, error, name_of(self.tally.last_end), thread.words);
+nb::tuple to_tuple(const profile::Outcome& outcome) {
+    return nb::make_tuple(outcome.stack, outcome.is_own, outcome.error, name_of(outcome.end),
+                          outcome.transfer);
 }
 
 nb::tuple read_unstopped(HeldTally& self, const nb::tuple& which, std::optional<uint64_t> pc,
                          const nb::dict& registers, uint64_t stack_pointer, Words kernel) {
-    Thread thread(which);
-    thread.sample.pc = pc;
-    thread.sample.kernel = std::move(kernel);
+    const profile::Thread thread = to_thread(which);
+    profile::Sample sample;
+    sample.pc = pc;
+    sample.kernel = std::move(kernel);
     for (const auto [number, value] : registers) {
-        thread.sample.registers.set(nb::cast<uint64_t>(number),
-                                    cfi::Word::of(nb::cast<uint64_t>(value)));
+        sample.registers.set(nb::cast<uint64_t>(number), cfi::Word::of(nb::cast<uint64_t>(value)));
     }
-    return outcome(self, thread, without_gil([&] { return thread.read(stack_pointer); }), 0);
+    return to_tuple(without_gil(
+        [&] { return profile::read_unstopped(self.tally, thread, sample, stack_pointer); }));
 }
 
-nb::tuple read_stopped(HeldTally& self, const nb::tuple& which, std::array<size_t, 3> layout,
-                       const Words& calls_to_restart, double patience, Words kernel) {
-    Thread thread(which);
-    thread.sample.kernel = std::move(kernel);
-    bool is_own = true;
-    const auto visit = [&](size_t /*index*/, const Words& words) {
-        thread.words = words;
-        self.registers.fill(thread.sample, words);
-        is_own = thread.read(words.at(self.registers.stack_pointer));
-    };
-    const auto stop = [&] {
-        return process::while_stopped_here({static_cast<int>(thread.sample.tid)},
-                                           {layout[0], layout[1], layout[2]}, calls_to_restart,
-                                           std::chrono::duration<double>(patience), visit);
-    };
-    const int error = without_gil(stop).front();
-    return outcome(self, thread, is_own, error);
+nb::tuple read_stopped(HeldTally& self, const nb::tuple& which, const profile::StopRules& rules,
+                       Words kernel) {
+    const profile::Thread thread = to_thread(which);
+    profile::Sample sample;
+    sample.kernel = std::move(kernel);
+    return to_tuple(without_gil(
+        [&] { return profile::read_stopped(self.tally, thread, sample, self.registers, rules); }));
 }
 
-nb::tuple to_tuple(const profile::Stack& stack) {
-    nb::list cframes;
-    for (const auto& [address, bytes] : stack.cframes) {
-        cframes.append(nb::make_tuple(address, nb::bytes(bytes.data(), bytes.size())));
+nb::tuple sample_busy(HeldTally& self, const std::vector<std::pair<nb::tuple, int>>& which,
+                      const profile::StopRules& rules,
+                      std::tuple<double, double, uint64_t, uint64_t> ticks,
+                      const std::pair<int, std::string>& alarm, const Words& plain_sleeps) {
+    std::vector<profile::BusyThread> threads;
+    threads.reserve(which.size());
+    for (const auto& [thread, file] : which) {
+        threads.push_back({to_thread(thread), file});
     }
-    return nb::make_tuple(stack.program, stack.tid, to_text(stack.name),
-                          bindings::to_tuple(stack.walk), stack.python, stack.is_python_whole,
-                          cframes, stack.kernel);
+    const profile::Ticks times{std::get<0>(ticks), std::get<1>(ticks), std::get<2>(ticks),
+                               std::get<3>(ticks)};
+    const profile::Looks done = without_gil([&] {
+        return profile::sample_busy(self.tally, threads, times, {alarm.first, alarm.second},
+                                    plain_sleeps, self.registers, rules);
+    });
+    nb::list looks;
+    for (const auto& [thread, tick, time, outcome] : done.looks) {
+        looks.append(nb::make_tuple(thread, tick, time,
+                                    outcome ? nb::object(to_tuple(*outcome)) : nb::none()));
+    }
+    return nb::make_tuple(done.last_whole_tick, looks);
+}
+
+nb::list take_trunks(HeldTally& self) {
+    nb::list trunks;
+    for (const profile::Trunk& trunk : std::exchange(self.tally.trunks, {})) {
+        nb::list cframes;
+        for (const auto& [address, bytes] : trunk.cframes) {
+            cframes.append(nb::make_tuple(address, nb::bytes(bytes.data(), bytes.size())));
+        }
+        trunks.append(nb::make_tuple(trunk.program, trunk.tid, to_text(trunk.name),
+                                     bindings::to_tuple(trunk.walk), trunk.python,
+                                     trunk.is_python_whole, cframes));
+    }
+    return trunks;
 }
 
 nb::list take_stacks(HeldTally& self) {
     nb::list stacks;
-    for (const profile::Stack& stack : std::exchange(self.tally.stacks, {})) {
-        stacks.append(to_tuple(stack));
+    for (const auto& [trunk, tip, kernel] : std::exchange(self.tally.stacks, {})) {
+        stacks.append(nb::make_tuple(trunk, tip, kernel));
     }
     return stacks;
 }
@@ -174,6 +177,7 @@ void bind_profile(nb::module_& module) {
         const std::vector<uint32_t> starts = index_btf(buffers.hold(types));
         return nb::bytes(starts.data(), 4 * starts.size());
     });
+    nb::class_<profile::StopRules>(module, "StopRules").def("__init__", make_rules);
     nb::class_<HeldTally>(module, "Tally")
         .def(nb::init<std::vector<size_t>, size_t, size_t, bool, bool, bool>())
         .def("set_program", set_program, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
@@ -182,11 +186,13 @@ void bind_profile(nb::module_& module) {
         .def("read_unstopped", read_unstopped, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
              nb::arg())
         .def("read_stopped", read_stopped)
+        .def("sample_busy", sample_busy)
         .def("count", [](HeldTally& self, uint64_t time, uint32_t pid, uint32_t tid, uint32_t stack,
                          uint64_t weight) { self.tally.count({time, pid, tid, 0, stack, weight}); })
         .def("counts", [](const HeldTally& self) { return self.tally.counts; })
         .def("take_messages", [](HeldTally& self) { return std::exchange(self.messages, {}); })
         .def("take_places", [](HeldTally& self) { return std::exchange(self.tally.places, {}); })
+        .def("take_trunks", take_trunks)
         .def("take_stacks", take_stacks)
         .def("take_moments", take_moments);
 }

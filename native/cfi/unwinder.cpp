@@ -5,6 +5,8 @@
 namespace stackpeek::cfi {
 namespace {
 
+constexpr size_t kUsualFrames = 32;
+
 Word apply(const Rule& rule, std::optional<uint64_t> cfa, const Registers& registers,
            const StackMemory& memory, uint64_t bias) {
     switch (rule.kind) {
@@ -80,18 +82,19 @@ Word Unwinder::frame_address(const Rules& rules, uint64_t bias, const StackMemor
 
 // Turns `registers` into the caller's, and returns the return address.
 Word Unwinder::step(const Rules& rules, uint64_t bias, const StackMemory& memory,
-                    Registers& registers, Frame& frame) const {
+                    Registers& registers, Frame& frame) {
     const Word cfa = frame_address(rules, bias, memory, registers);
     if (!cfa) {
         return cfa;
     }
     frame.cfa = cfa.value;
-    Registers caller = registers;
-    caller.set(convention_.stack_pointer, cfa);
-    for (const auto& [number, rule] : rules.changed) {
-        caller.set(number, apply(rule, cfa.value, registers, memory, bias));
+    for (size_t i = 0; i < rules.changed.size(); ++i) { // each rule reads the old values
+        changed_.at(i) = apply(rules.changed[i].second, cfa.value, registers, memory, bias);
     }
-    registers = caller;
+    registers.set(convention_.stack_pointer, cfa);
+    for (size_t i = 0; i < rules.changed.size(); ++i) {
+        registers.set(rules.changed[i].first, changed_[i]);
+    }
     return registers.get(rules.return_register);
 }
 
@@ -160,6 +163,7 @@ Walk Unwinder::unwind(uint64_t pc, Registers registers, const StackMemory& memor
                       size_t most_frames) {
     const std::scoped_lock lock(mutex_);
     Walk walk;
+    walk.frames.reserve(kUsualFrames);
     try {
         walk.end = walk_frames({pc}, registers, memory, most_frames, walk);
     } catch (const Corrupt&) {

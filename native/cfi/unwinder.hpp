@@ -65,7 +65,7 @@ class Unwinder {
     [[nodiscard]] Word frame_address(const Rules& rules, uint64_t bias, const StackMemory& memory,
                                      const Registers& registers) const;
     Word step(const Rules& rules, uint64_t bias, const StackMemory& memory, Registers& registers,
-              Frame& frame) const;
+              Frame& frame);
     std::optional<Word> step_by_frame_pointer(const StackMemory& memory, Registers& registers,
                                               Frame& frame) const;
     End walk_frames(Frame frame, Registers& registers, const StackMemory& memory,
@@ -74,6 +74,7 @@ class Unwinder {
     Convention convention_;
     std::mutex mutex_;
     std::map<uint64_t, Code> code_by_end_;
+    std::array<Word, kRegisters> changed_; // room for `step`
 };
 
 } // namespace stackpeek::cfi

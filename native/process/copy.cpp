@@ -1,7 +1,5 @@
 #include "process/copy.hpp"
 
-#include "cursor.hpp"
-
 #include <unistd.h>
 
 #include <algorithm>
@@ -47,7 +45,8 @@ std::string BlockCache::read(uint64_t address, uint64_t size) {
         const uint64_t offset = here % kBlockSize;
         const auto [block, added] = blocks_.try_emplace(here - offset);
         if (added) {
-            block->second = memory_(block->first, kBlockSize);
+            block->second.resize(kBlockSize);
+            block->second.resize(memory_(block->first, block->second.data(), kBlockSize));
         }
         if (block->second.size() != kBlockSize) {
             break;
@@ -79,23 +78,22 @@ std::vector<Piece> BlockCache::take_blocks() {
 }
 
 Memory memory_behind(int descriptor) {
-    return [descriptor](uint64_t address, uint64_t size) {
-        std::string bytes(size, '\0');
-        const ssize_t count = pread(descriptor, bytes.data(), size, static_cast<off_t>(address));
-        bytes.resize(std::max<ssize_t>(count, 0));
-        return bytes;
+    return [descriptor](uint64_t address, char* buffer, size_t size) -> size_t {
+        return std::max<ssize_t>(pread(descriptor, buffer, size, static_cast<off_t>(address)), 0);
     };
 }
 
-Piece Copier::copy_stack(uint64_t stack_pointer, uint64_t limit) const {
+std::pair<uint64_t, Bytes> Copier::copy_stack(uint64_t stack_pointer, uint64_t limit,
+                                              std::string& room) const {
     const auto end = std::upper_bound(mapping_ends_.begin(), mapping_ends_.end(), stack_pointer);
     const uint64_t size = end == mapping_ends_.end() ? 0 : std::min(limit, *end - stack_pointer);
     const uint64_t start = stack_pointer - kRedZone;
-    std::string bytes = memory_(start, size + kRedZone);
-    if (bytes.empty()) { // the red zone may reach below the mapping
-        return {stack_pointer, memory_(stack_pointer, size)};
+    room.resize(std::max(room.size(), size + kRedZone));
+    if (const size_t count = memory_(start, room.data(), size + kRedZone)) {
+        return {start, {room.data(), count}};
     }
-    return {start, std::move(bytes)};
+    // The red zone may reach below the mapping.
+    return {stack_pointer, {room.data(), memory_(stack_pointer, room.data(), size)}};
 }
 
 Copy Copier::copy(uint64_t stack_pointer, const Plan& plan) const {
@@ -108,11 +106,15 @@ Copy Copier::copy(uint64_t stack_pointer, const Plan& plan) const {
         memory.read(address, size);
     }
     result.snapshot = memory.take_blocks();
+    const auto add_stack = [&](uint64_t start) {
+        Piece& stack = result.stacks.emplace_back();
+        const auto [address, bytes] = copy_stack(start, plan.stack_limit, stack.bytes);
+        stack.address = address;
+        stack.bytes.resize(bytes.size());
+    };
     if (stack_pointer != 0) {
-        result.stacks.push_back(copy_stack(stack_pointer, plan.stack_limit));
-        for (const uint64_t start : plan.other_stacks) {
-            result.stacks.push_back(copy_stack(start, plan.stack_limit));
-        }
+        add_stack(stack_pointer);
+        std::for_each(plan.other_stacks.begin(), plan.other_stacks.end(), add_stack);
     }
     return result;
 }

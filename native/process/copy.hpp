@@ -1,6 +1,8 @@
 // Copies what a thread is doing out of its process: its stack, and linked lists of records.
 #pragma once
 
+#include "cursor.hpp"
+
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -53,8 +55,8 @@ struct Copy {
 
 constexpr uint64_t kBlockSize = 1024;
 
-// From an address and a size to the bytes there. Gives fewer where the memory ends.
-using Memory = std::function<std::string(uint64_t, uint64_t)>;
+// Reads from an address into a buffer of that size, and returns how much there was.
+using Memory = std::function<size_t(uint64_t, char*, size_t)>;
 
 // `descriptor` is that of /proc/PID/mem.
 Memory memory_behind(int descriptor);
@@ -83,7 +85,9 @@ class Copier {
 
     // With a stack pointer of zero, copies the chains alone.
     [[nodiscard]] Copy copy(uint64_t stack_pointer, const Plan& plan) const;
-    [[nodiscard]] Piece copy_stack(uint64_t stack_pointer, uint64_t limit) const;
+    // Returns an address, and the bytes there. They lie in `room`, which only grows.
+    std::pair<uint64_t, Bytes> copy_stack(uint64_t stack_pointer, uint64_t limit,
+                                          std::string& room) const;
     [[nodiscard]] const Memory& memory() const { return memory_; }
 
   private:

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cfi/machine.hpp"
-#include "process/copy.hpp"
 
 #include <optional>
 
@@ -15,13 +14,6 @@ struct PythonFrame {
     uint64_t instruction;
     uint64_t flags;
     uint64_t identity;
-};
-
-// `Offsets` in profile/interpreter.py explains each.
-struct PythonOffsets {
-    uint64_t ident, first_hop, second_hop, cframe;
-    uint64_t previous, code, instruction, instruction_mask, flags, flags_mask;
-    uint64_t code_texts, text_hash, gil_locked, gil_holder;
 };
 
 constexpr uint64_t kNoOffset = 0xffff;
@@ -54,9 +46,5 @@ struct RegisterPlaces {
 
 // `Record` in profile/program.py has the format. The sample points into `record`.
 Sample parse_sample(Bytes record, const RegisterPlaces& places);
-
-// Does what the BPF program does, for the thread state at `state`. False if that is not `ident`'s.
-bool read_python(const process::Memory& memory, const PythonOffsets& offsets, uint64_t state,
-                 uint64_t ident, Sample& sample);
 
 } // namespace stackpeek::profile

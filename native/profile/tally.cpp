@@ -8,58 +8,66 @@ namespace {
 constexpr size_t kMostFrames = 4096;
 constexpr uint64_t kCframeSize = 24;
 
-template <typename T> void append(std::string& key, T value) {
-    key.append(reinterpret_cast<const char*>(&value), sizeof value);
+using Words = std::vector<uint64_t>;
+
+uint64_t word_of(uint64_t pc, bool is_return) {
+    return (2 * pc) + (is_return ? 1 : 0);
+}
+
+std::string key_of(const Words& words) {
+    return {reinterpret_cast<const char*>(words.data()), 8 * words.size()};
+}
+
+// Empty outside the stack.
+Bytes cframe_at(const Sample& sample, uint64_t address) {
+    const uint64_t offset = address - sample.stack_address;
+    const bool is_inside =
+        offset < sample.stack.size() && kCframeSize <= sample.stack.size() - offset;
+    return is_inside ? sample.stack.substr(offset, kCframeSize) : Bytes();
 }
 
 // The last one lies outside the stack, and has no bytes.
-std::vector<process::Piece> cframes_of(const Sample& sample, uint64_t link) {
-    std::vector<process::Piece> found;
+std::vector<std::pair<uint64_t, Bytes>> cframes_of(const Sample& sample, uint64_t link) {
+    std::vector<std::pair<uint64_t, Bytes>> found;
+    found.reserve(sample.python.size() + 1);
     uint64_t address = link + 8 <= kCframeSize ? sample.cframe : 0;
     while (address != 0) {
-        const uint64_t offset = address - sample.stack_address;
-        const bool is_inside = offset < sample.stack.size() &&
-                               kCframeSize <= sample.stack.size() - offset &&
-                               (found.empty() || address > found.back().address);
-        found.push_back(
-            {address, std::string(is_inside ? sample.stack.substr(offset, kCframeSize) : Bytes())});
-        address = is_inside ? Cursor(found.back().bytes, link).u64() : 0;
+        const bool is_in_order = found.empty() || address > found.back().first;
+        const Bytes bytes = is_in_order ? cframe_at(sample, address) : Bytes();
+        found.emplace_back(address, bytes);
+        address = bytes.empty() ? 0 : Cursor(bytes, link).u64();
     }
     return found;
 }
 
-// Which of the frames has this address in its part of the stack, or else their number.
-uint32_t frame_holding(const std::vector<cfi::Frame>& frames, uint64_t address) {
-    const auto holds = [&](const cfi::Frame& frame) {
-        return frame.sp <= address && address < frame.cfa;
-    };
-    return std::find_if(frames.begin(), frames.end(), holds) - frames.begin();
-}
-
-std::string key_of(const Stack& stack) {
-    const std::vector<cfi::Frame>& frames = stack.walk.frames;
-    std::string key = stack.name;
-    append(key,
-           std::array<uint64_t, 7>{stack.program, stack.tid, static_cast<uint64_t>(stack.walk.end),
-                                   stack.is_python_whole, frames.size(), stack.python.size(),
-                                   stack.cframes.size()});
+// For each address, which of the frames has it in its part of the stack, or else their number.
+Words holders_of(Words addresses, const std::vector<cfi::Frame>& frames) {
+    uint64_t lowest = UINT64_MAX;
+    uint64_t highest = 0;
     for (const cfi::Frame& frame : frames) {
-        append(key, frame.pc);
+        lowest = std::min(lowest, frame.sp);
+        highest = std::max(highest, frame.cfa);
     }
-    for (const auto& [address, place] : stack.python) {
-        append(key, place);
-        append(key, frame_holding(frames, address));
+    for (uint64_t& address : addresses) {
+        const auto holds = [&](const cfi::Frame& frame) {
+            return frame.sp <= address && address < frame.cfa;
+        };
+        const bool is_near = lowest <= address && address < highest;
+        address = is_near ? std::find_if(frames.begin(), frames.end(), holds) - frames.begin()
+                          : frames.size();
     }
-    for (const process::Piece& cframe : stack.cframes) {
-        append(key, frame_holding(frames, cframe.address));
-    }
-    for (const uint64_t address : stack.kernel) {
-        append(key, address);
-    }
-    return key;
+    return addresses;
 }
 
 } // namespace
+
+size_t Tally::HashOfPlace::operator()(const Place& place) const noexcept {
+    size_t hash = 0;
+    for (const uint64_t word : place) {
+        hash = (hash ^ word) * 0x9e3779b97f4a7c15U;
+    }
+    return hash;
+}
 
 uint32_t Tally::place_of(const PythonFrame& frame, const Program& program) {
     const Place place{program.number, frame.code, frame.instruction, frame.flags, frame.identity};
@@ -70,37 +78,93 @@ uint32_t Tally::place_of(const PythonFrame& frame, const Program& program) {
     return found->second;
 }
 
+Stack Tally::split(const Sample& sample, const Program& program, cfi::Walk& walk) {
+    const auto cframes = cframes_of(sample, program.cframe_link);
+    std::vector<std::pair<uint64_t, uint32_t>> python;
+    Words markers;
+    python.reserve(sample.python.size());
+    markers.reserve(sample.python.size() + cframes.size());
+    for (const PythonFrame& frame : sample.python) {
+        python.emplace_back(frame.address, place_of(frame, program));
+        markers.push_back(frame.address);
+    }
+    for (const auto& [address, bytes] : cframes) {
+        markers.push_back(address);
+    }
+    const Words holders = holders_of(std::move(markers), walk.frames);
+    const auto innermost = std::min_element(holders.begin(), holders.end());
+    const bool has_tip = innermost != holders.end() && *innermost < walk.frames.size();
+    const size_t tip_size = has_tip ? *innermost : 0;
+
+    Stack stack{};
+    stack.tip.reserve(tip_size);
+    for (size_t i = 0; i < tip_size; ++i) {
+        stack.tip.emplace_back(walk.frames[i].pc, walk.frames[i].is_return);
+    }
+    walk.frames.erase(walk.frames.begin(), walk.frames.begin() + static_cast<ptrdiff_t>(tip_size));
+
+    const uint32_t tid = choices_.by_thread ? sample.tid : 0;
+    const Bytes name = choices_.by_thread ? sample.name : Bytes();
+    Words key;
+    key.reserve(7 + walk.frames.size() + holders.size());
+    key = {program.number,
+           tid,
+           static_cast<uint64_t>(walk.end),
+           sample.is_python_whole,
+           walk.frames.size(),
+           python.size(),
+           cframes.size()};
+    for (const cfi::Frame& frame : walk.frames) {
+        key.push_back(word_of(frame.pc, frame.is_return));
+    }
+    for (size_t i = 0; i < holders.size(); ++i) {
+        key.push_back(((holders[i] - tip_size) << 32U) |
+                      (i < python.size() ? python[i].second : 0));
+    }
+    const auto [found, is_new] =
+        trunk_numbers_.try_emplace(key_of(key).append(name), trunk_numbers_.size());
+    if (is_new) {
+        trunks.push_back({program.number,
+                          tid,
+                          std::string(name),
+                          walk,
+                          std::move(python),
+                          sample.is_python_whole,
+                          {}});
+        for (const auto& [address, bytes] : cframes) {
+            trunks.back().cframes.push_back({address, std::string(bytes)});
+        }
+    }
+    stack.trunk = found->second;
+    return stack;
+}
+
 std::optional<uint32_t> Tally::identify(const Sample& sample, const Program& program) {
     if (choices_.only_with_gil && !sample.holds_gil) {
         return std::nullopt;
     }
-    Stack stack{program.number,
-                0,
-                {},
-                {},
-                {},
-                sample.is_python_whole,
-                cframes_of(sample, program.cframe_link),
-                sample.kernel};
-    if (choices_.by_thread) {
-        stack.tid = sample.tid;
-        stack.name = sample.name;
-    }
+    cfi::Walk walk;
     if (sample.pc && program.unwinder != nullptr) {
         cfi::StackMemory memory;
         memory.add(sample.stack_address, sample.stack);
-        stack.walk = program.unwinder->unwind(*sample.pc, sample.registers, memory, kMostFrames);
+        walk = program.unwinder->unwind(*sample.pc, sample.registers, memory, kMostFrames);
     }
     if (!sample.pc && sample.kernel.empty()) {
-        stack.walk.end = cfi::End::lacks_register;
+        walk.end = cfi::End::lacks_register;
     }
-    last_end = stack.walk.end;
-    for (const PythonFrame& frame : sample.python) {
-        stack.python.emplace_back(frame.address, place_of(frame, program));
+    last_end = walk.end;
+    Stack stack = split(sample, program, walk);
+    Words key;
+    key.reserve(2 + stack.tip.size() + sample.kernel.size());
+    key = {stack.trunk, stack.tip.size()};
+    for (const auto& [pc, is_return] : stack.tip) {
+        key.push_back(word_of(pc, is_return));
     }
-    const auto [found, is_new] = stack_numbers_.try_emplace(key_of(stack), counts.size());
+    key.insert(key.end(), sample.kernel.begin(), sample.kernel.end());
+    const auto [found, is_new] = stack_numbers_.try_emplace(key_of(key), counts.size());
     if (is_new) {
         counts.push_back(0);
+        stack.kernel = sample.kernel;
         stacks.push_back(std::move(stack));
     }
     return found->second;

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "cfi/unwinder.hpp"
+#include "process/copy.hpp"
 #include "profile/sample.hpp"
 
 #include <array>
-#include <map>
 #include <unordered_map>
 
 namespace stackpeek::profile {
@@ -17,7 +17,8 @@ struct Program {
     uint64_t cframe_link = kNoOffset;
 };
 
-struct Stack {
+// A stack from the native frame of its innermost entry to Python outward, or all of one without.
+struct Trunk {
     uint32_t program;
     uint32_t tid; // zero unless threads are told apart
     std::string name;
@@ -25,6 +26,12 @@ struct Stack {
     std::vector<std::pair<uint64_t, uint32_t>> python; // each frame's address, and its place
     bool is_python_whole;
     std::vector<process::Piece> cframes;
+};
+
+// Most stacks differ from others only in the native code that Python has called.
+struct Stack {
+    uint32_t trunk;
+    std::vector<std::pair<uint64_t, bool>> tip; // each frame's pc, and whether that follows a call
     std::vector<uint64_t> kernel;
 };
 
@@ -50,21 +57,30 @@ class Tally {
     // The number of the sample's stack. Empty if the sample is not wanted.
     std::optional<uint32_t> identify(const Sample& sample, const Program& program);
     void count(const Moment& moment);
+    [[nodiscard]] const Choices& choices() const { return choices_; }
 
     std::unordered_map<uint32_t, Program> programs; // by PID
     std::vector<uint64_t> counts;                   // by stack
     cfi::End last_end = cfi::End::complete;         // of the last walk
-    // These three hold what is new since the caller last emptied them.
+    // These four hold what is new since the caller last emptied them.
+    std::vector<Trunk> trunks;
     std::vector<Stack> stacks;
     std::vector<Place> places;
     std::vector<Moment> moments;
 
   private:
+    struct HashOfPlace {
+        size_t operator()(const Place& place) const noexcept;
+    };
+
     uint32_t place_of(const PythonFrame& frame, const Program& program);
+    // Takes the frames of the tip out of `walk`. The stack lacks its kernel frames.
+    Stack split(const Sample& sample, const Program& program, cfi::Walk& walk);
 
     Choices choices_;
+    std::unordered_map<std::string, uint32_t> trunk_numbers_;
     std::unordered_map<std::string, uint32_t> stack_numbers_;
-    std::map<Place, uint32_t> place_numbers_;
+    std::unordered_map<Place, uint32_t, HashOfPlace> place_numbers_;
 };
 
 } // namespace stackpeek::profile

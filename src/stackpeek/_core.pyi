@@ -21,11 +21,10 @@ _Chain: TypeAlias = tuple[int, Sequence[int], int, int, int, Sequence[_Pointer]]
 _Plan: TypeAlias = tuple[Sequence[_Chain], Sequence[int], int, int, Sequence[tuple[int, int]]]
 _Copy: TypeAlias = tuple[list[_Piece], list[tuple[list[_Piece], bool]], list[_Piece]]
 _Walk: TypeAlias = tuple[list[tuple[int, int, int, bool, bool, bool]], _End, int]
-_Thread: TypeAlias = tuple[Copier, int, int, int, int, bytes]
+Thread: TypeAlias = tuple[Copier, int, int, int, int, bytes]
 Outcome: TypeAlias = tuple[int | None, bool, int, _End, list[int]]
-SampledStack: TypeAlias = tuple[
-    int, int, str, _Walk, list[tuple[int, int]], bool, list[_Piece], list[int]
-]
+Trunk: TypeAlias = tuple[int, int, str, _Walk, list[tuple[int, int]], bool, list[_Piece]]
+SampledStack: TypeAlias = tuple[int, list[tuple[int, bool]], list[int]]
 
 BLOCK_SIZE: int
 
@@ -181,15 +180,28 @@ class Copier:
 def index_btf(types: Buffer, /) -> bytes:
     """Where each type starts in that section of BTF, by its number, as 32-bit words."""
 
+class StopRules:
+    def __init__(
+        self,
+        register_layout: tuple[int, int, int],
+        calls_to_restart: Sequence[int],
+        transfers: Sequence[int],
+        patience: float,
+        /,
+    ) -> None:
+        """As for `Copier.stop_and_copy`. `transfers` are the calls that a stop may cut short."""
+
 class Tally:
     """Unwinds samples and counts them by their stack. Only one thread may use it.
 
-    Stacks are numbered as they first appear, and so are places: a Python frame without its address.
+    A stack is a trunk, a tip and kernel frames. The tip has the native frames inside the innermost
+    one that holds a Python frame or a CFrame. Stacks and trunks are numbered as they first appear,
+    and so are places: a Python frame without its address.
 
     A thread to be read is (its process's copier, PID, thread id, address of its Python state or 0,
     that state's `ident`, packed `Offsets`). The outcome is (its stack, or None if it is not wanted;
-    whether the state was still its own; errno or 0; why its walk ended; after a stop, its
-    NT_PRSTATUS registers). It is not counted yet.
+    whether the state was still its own; errno or 0; why its walk ended; after a stop in one of the
+    transfers, its NT_PRSTATUS registers). It is not counted yet.
     """
 
     def __init__(
@@ -214,25 +226,39 @@ class Tally:
         """
     def read_unstopped(
         self,
-        thread: _Thread,
+        thread: Thread,
         pc: int | None,
         registers: dict[int, int],
         stack_pointer: int,
         kernel: Sequence[int],
         /,
     ) -> Outcome: ...
-    def read_stopped(
-        self,
-        thread: _Thread,
-        register_layout: tuple[int, int, int],
-        calls_to_restart: Sequence[int],
-        patience: float,
-        kernel: Sequence[int],
-        /,
-    ) -> Outcome:
+    def read_stopped(self, thread: Thread, rules: StopRules, kernel: Sequence[int], /) -> Outcome:
         """Stop it as `Copier.stop_and_copy` does, but from the calling thread.
 
         That must hold back signals meanwhile, and after ETIMEDOUT exit, to let the other go.
+        """
+    def sample_busy(
+        self,
+        threads: Sequence[tuple[Thread, int]],
+        rules: StopRules,
+        ticks: tuple[float, float, int, int],
+        alarm: tuple[int, str],
+        plain_sleeps: Sequence[int],
+        /,
+    ) -> tuple[int, list[tuple[int, int, int, Outcome | None]]]:
+        """At each tick, do `read_stopped` for each thread whose `syscall` file says that it runs.
+
+        Each comes with a descriptor of that file. `ticks` is (the monotonic time of tick 0, the
+        period, the first tick, the last). Returns the last tick that was finished, and each look as
+        (the thread's place in the list, tick, time, outcome or None for a sleep).
+
+        It returns early to leave a decision to the caller:
+
+        - before a tick, if it is a period late, there are new places, or the alarm's file no longer
+          ends in its text;
+        - before a thread that sleeps in none of `plain_sleeps`, or is gone;
+        - after a look with an error, a transfer, unknown code, no stack, or another's state.
         """
     def count(self, time: int, pid: int, tid: int, stack: int, weight: int, /) -> None: ...
     def counts(self) -> list[int]:
@@ -241,11 +267,13 @@ class Tally:
         """The ring's records that were no samples, each after its program."""
     def take_places(self) -> list[list[int]]:
         """The new ones, as (program, code, instruction, flags, identity)."""
-    def take_stacks(self) -> list[SampledStack]:
+    def take_trunks(self) -> list[Trunk]:
         """The first sample of each new one.
 
         That is (program, thread id, thread's name, walk, Python frames as (address, place), whether
-        those are all, CFrames as (address, bytes), kernel addresses).
+        those are all, CFrames as (address, bytes)).
         """
+    def take_stacks(self) -> list[SampledStack]:
+        """The new ones, as (trunk, tip as (pc, whether that follows a call), kernel addresses)."""
     def take_moments(self) -> list[tuple[int, int, int, int, int, int]]:
         """What was counted, as (time, PID, thread id, CPU, stack, weight)."""

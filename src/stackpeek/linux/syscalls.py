@@ -9,7 +9,7 @@ from stackpeek.linux.memory import Memory
 from stackpeek.linux.process import LiveProcess
 
 # The kernel restarts these after a stop, with what was left of their time-out.
-_UNNOTICED = frozenset({
+UNNOTICED = frozenset({
     "clock_nanosleep", "flock", "futex", "futex_waitv", "nanosleep", "pause", "poll", "ppoll",
     "pselect6", "restart_syscall", "rt_sigsuspend", "select", "wait4", "waitid",
 })  # fmt: skip
@@ -79,7 +79,7 @@ def stop_goes_unnoticed(process: LiveProcess, tid: int, sleep: Sleep) -> bool:
     if sleep.call in ("read", "readv"):
         # On a socket it depends on a time-out that we cannot see, and on a device on its driver.
         return stat.S_ISFIFO(process.descriptor_mode(tid, sleep.arguments[0] & 0xFFFFFFFF))
-    return sleep.call in _UNNOTICED
+    return sleep.call in UNNOTICED
 
 
 def repeatable_calls(architecture: Architecture) -> list[int]:

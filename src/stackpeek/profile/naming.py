@@ -20,7 +20,7 @@ from stackpeek.symbolize.file import symbolize_in_file
 from stackpeek.symbolize.process import place
 
 if TYPE_CHECKING:
-    from stackpeek._core import SampledStack
+    from stackpeek._core import SampledStack, Trunk
 
 _LOWEST_KERNEL_ADDRESS = 1 << 63
 _OUR_OWN = ("bpf_prog_", "bpf_trace_run", "__bpf_trace_", "bpf_get_stack", "__traceiter_")
@@ -59,16 +59,23 @@ class StackNamer:
         self._in_files: dict[ObjectFile, dict[int, Symbol | Miss]] = {}
         self._names: dict[Program, dict[int, Symbol | Miss]] = {}
         self._frames: dict[tuple[Program, int], list[Frame]] = {}
+        self._trunks: list[Named] = []
         self._outer_parts: dict[tuple[object, ...], _Part] = {}
         self._kernel_frames: dict[int, Frame] = {}
 
-    def name(self, stacks: Sequence["SampledStack"]) -> None:
+    def name(self, trunks: Sequence["Trunk"], stacks: Sequence["SampledStack"]) -> None:
         wanted: dict[Program, set[tuple[int, bool]]] = {}
-        for stack in stacks:
-            wanted.setdefault(self.programs.all[stack[0]], set()).update(map(_CALL, stack[3][0]))
+        owners = [self.programs.all[trunk[0]] for trunk in trunks]
+        for program, trunk in zip(owners, trunks, strict=True):
+            wanted.setdefault(program, set()).update(map(_CALL, trunk[3][0]))
+        known = len(self._trunks)
+        for number, tip, _ in stacks:
+            program = self._trunks[number].program if number < known else owners[number - known]
+            wanted.setdefault(program, set()).update(tip)
         self._name_addresses({p: {pc - back for pc, back in calls} for p, calls in wanted.items()})
-        kernel = {at - bool(index) for stack in stacks for index, at in enumerate(stack[7])}
+        kernel = {at - bool(index) for stack in stacks for index, at in enumerate(stack[2])}
         self._name_kernel({address for address in kernel if address >= _LOWEST_KERNEL_ADDRESS})
+        self._trunks += map(self._trunk, owners, trunks)
         self.named += map(self._stack, stacks)
 
     def _name_addresses(self, wanted: dict[Program, set[int]]) -> None:
@@ -118,17 +125,29 @@ class StackNamer:
         ]
         return frames[max(ours, default=0) :][::-1]
 
-    def _stack(self, stack: "SampledStack") -> Named:
-        number, tid, thread, _, _, _, _, kernel = stack
-        program, settings = self.programs.all[number], self._settings
-        part = self._by_halves(program, stack) or self._whole(program, stack)
-        frames = part.frames + self._folded(self._kernel_stack(kernel) if settings.native else ())
-        shown = frames or (_NO_FRAMES if settings.native else _NO_PYTHON,)
-        return Named(shown, program, tid, thread, part.is_cut_short, part.is_unpaired)
+    def _trunk(self, program: Program, trunk: "Trunk") -> Named:
+        part = self._by_halves(program, trunk) or self._whole(program, trunk)
+        return Named(part.frames, program, trunk[1], trunk[2], part.is_cut_short, part.is_unpaired)
 
-    def _decode(self, program: Program, stack: "SampledStack", count: int | None) -> PythonStack:
+    def _stack(self, stack: "SampledStack") -> Named:
+        number, tip, kernel = stack
+        trunk, native = self._trunks[number], self._settings.native
+        frames = trunk.frames
+        if native:
+            frames += self._tip(trunk.program, tip) + self._folded(self._kernel_stack(kernel))
+        return Named(frames or (_NO_FRAMES if native else _NO_PYTHON,), *trunk[1:])
+
+    def _tip(self, program: Program, calls: list[tuple[int, bool]]) -> tuple[Frame, ...]:
+        frames: list[Frame] = []
+        for pc, is_return in reversed(calls):
+            if (known := self._frames.get((program, pc - is_return))) is None:
+                known = self._calls_of(program, NativeFrame(pc, 0, 0, is_return, False, False))
+            frames += reversed(known)
+        return self._folded(frames)
+
+    def _decode(self, program: Program, trunk: "Trunk", count: int | None) -> PythonStack:
         """The innermost `count` Python frames, or all."""
-        _, _, _, _, python, is_whole, cframes, _ = stack
+        _, _, _, _, python, is_whole, cframes = trunk
         if program.interpreter is None or not python:
             return PythonStack([], is_whole)
         places = [self.programs.places[index] for _, index in python[:count]]
@@ -136,11 +155,11 @@ class StackNamer:
         chains = iter([(records, is_whole), (cframes if count is None else cframes[:2], True)])
         return program.interpreter.decoder.decode(chains, [calls for _, calls in places])
 
-    def _whole(self, program: Program, stack: "SampledStack", skipped: int = 0) -> _Part:
+    def _whole(self, program: Program, trunk: "Trunk", skipped: int = 0) -> _Part:
         """Without the `skipped` innermost native frames, and the Python entry among them."""
-        raw, end, address = stack[3] if self._settings.native else ([], "complete", 0)
+        raw, end, address = trunk[3] if self._settings.native else ([], "complete", 0)
         runtime = program.interpreter.runtime if program.interpreter else None
-        entries, is_whole = self._decode(program, stack, None)
+        entries, is_whole = self._decode(program, trunk, None)
         walk = Walk(list(map(NativeFrame._make, raw)), end, address)
         walk, entries, _ = markers.prepare(walk, self._names[program], entries, runtime)
         walk, entries = walk._replace(frames=walk.frames[skipped:]), entries[bool(skipped) :]
@@ -150,13 +169,13 @@ class StackNamer:
         is_cut_short = not is_whole or walk.end != "complete"
         return _Part(self._folded(frames), is_cut_short, self._settings.native and not paired)
 
-    def _by_halves(self, program: Program, stack: "SampledStack") -> _Part | None:
-        """Most stacks differ only below their last entry to Python, so the rest is done once."""
+    def _by_halves(self, program: Program, trunk: "Trunk") -> _Part | None:
+        """Most trunks differ only below their last entry to Python, so the rest is done once."""
         interpreter, (raw, end, _), python, cframes = (
             program.interpreter,
-            stack[3],
-            stack[4],
-            stack[6],
+            trunk[3],
+            trunk[4],
+            trunk[6],
         )
         if interpreter is None or not self._settings.native or not (python and raw):
             return None
@@ -164,7 +183,7 @@ class StackNamer:
         count = next(
             (i for i, data in enumerate(records, 1) if interpreter.decoder.ends_entry(data)), 0
         )
-        inner, is_whole = self._decode(program, stack, count)
+        inner, is_whole = self._decode(program, trunk, count)
         marker = inner[0].marker if len(inner) == 1 else None
         depth = next((i for i, each in enumerate(raw, 1) if each[1] <= (marker or 0) < each[2]), 0)
         # In 3.10, only the count of all frames shows that the markers are in step with them.
@@ -173,9 +192,9 @@ class StackNamer:
         )
         if not (depth and is_in_step):
             return None
-        key = program, end, stack[5], *raw[depth:], *python[count:]
+        key = program, end, trunk[5], *raw[depth:], *python[count:]
         if key not in self._outer_parts:
-            self._outer_parts[key] = self._whole(program, stack, depth)
+            self._outer_parts[key] = self._whole(program, trunk, depth)
         outer = self._outer_parts[key]
         walk = Walk(list(map(NativeFrame._make, raw[:depth])), "lacks-memory")
         frames, paired = merge(walk, partial(self._calls_of, program), inner, interpreter.runtime)

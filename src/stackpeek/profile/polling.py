@@ -70,9 +70,10 @@ class Births:
         self._file = open_path("/proc/loadavg")
         self._last = 0
 
-    def discount(self, tid: int) -> None:
-        """A thread of our own, if nothing else came before it."""
-        self._last += tid == self._last + 1
+    @property
+    def alarm(self) -> tuple[int, str] | None:
+        """For the core: a file, and how it ends until the next birth."""
+        return (self._file.number, f" {self._last}\n") if self._last else None
 
     def __bool__(self) -> bool:
         before, self._last = self._last, int(os.pread(self._file.number, 128, 0).split()[4])

@@ -1,156 +1,97 @@
-"""The sampler that needs no more rights than a dump. It also adds sleeping threads to BPF's."""
+"""The sampler that needs no more rights than a dump."""
 
-import signal
 import time
-from _thread import get_native_id
-from contextlib import suppress
 from functools import partial
 
-from stackpeek.errors import NoSuchProcessError, StackpeekError
-from stackpeek.linux.deadline import in_threads
-from stackpeek.linux.perf import Event
 from stackpeek.profile import members
-from stackpeek.profile.polling import Births, PolledProcess, everyone
-from stackpeek.profile.settings import Scope, Settings
-from stackpeek.profile.threads import Duties, ThreadSampler
-
-_SECONDS_BETWEEN_MAPS = 0.25
-_SHARE_FOR_LISTING = 0.05
-_MOST_MADE_UP = 4
-_HELD_BACK = (signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+from stackpeek.profile.clock import Clock
+from stackpeek.profile.duties import Duties
+from stackpeek.profile.polling import Births, everyone
+from stackpeek.profile.roster import Roster
+from stackpeek.profile.settings import Scope
+from stackpeek.profile.threads import Busy
+from stackpeek.profile.tracer import Tracer
 
 
 class PtraceSampler:
-    def __init__(self, scope: Scope, settings: Settings, duties: Duties) -> None:
-        """If it does not sample running threads, the other sampler follows the processes."""
+    def __init__(self, scope: Scope, rate: int, duties: Duties) -> None:
         self._scope = scope
-        self._rate = settings.rate
         self._duties = duties
-        self._programs = duties.programs
-        self._leads = duties.running
-        self._processes: dict[int, ThreadSampler] = {}
-        self._refused: set[int] = set()
         self._births = Births()
-        self._began = time.monotonic()
-        self._tick = self._skipped = self._dropped = 0
-        self._next_listing = self._next_maps = 0.0
+        self._tracer = Tracer()
+        self._clock = Clock(rate)
+        self._roster = Roster(duties, self._clock, duties.programs.apply)
+        self._roster.add(members.at_first(scope))
         # Unless asked for, the children that they have already stay out.
-        for pid in members.at_first(scope) if self._leads else ():
-            self._add(pid)
         if not scope.children and not scope.command:
-            self._refused = {c for each in self._processes.values() for c in _children(each)}
-
-    def _add(self, pid: int) -> None:
-        try:
-            sampler = ThreadSampler(PolledProcess(pid), self._duties)
-            sampler.list_threads(self._tick)
-            sampler.polled.events()  # with the stacks of those threads
-        except StackpeekError:
-            self._refused.add(pid)
-            return
-        self._processes[pid] = sampler
-        self._programs.adopt(pid)
-
-    @property
-    def seconds_to_next(self) -> float:
-        return self._began + (self._tick + 1) / self._rate - time.monotonic()
+            self._roster.refused = self._children()
 
     def advance(self, seconds: float) -> None:
         """Take the samples that are due within so long."""
-        if not self._leads:
-            self._take_due()
+        if seconds < self._clock.seconds_to_next:
+            time.sleep(max(0, seconds))
             return
-        # Ctrl-Z during a stop would leave the target stopped with us.
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, _HELD_BACK)
-        try:
-            next(in_threads([partial(self._trace, time.monotonic() + seconds)], float("inf")))
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        self._tracer.run(partial(self._trace, time.monotonic() + seconds))
+        if self._duties.must_let_go:
+            self._tracer.retire()
+            self._duties.must_let_go = False
 
     def _trace(self, until: float) -> None:
-        self._duties.must_let_go = False
-        self._births.discount(get_native_id())
-        while not self._duties.must_let_go and (left := until - time.monotonic()) > 0:
-            time.sleep(max(0, min(left, self.seconds_to_next)))
-            self._take_due()
+        clock = self._clock
+        while not self._duties.must_let_go and clock.tick < (last := clock.tick_at(until)):
+            if not (clock.seconds_to_next > 0 and self._leave_to_core(last)):
+                time.sleep(max(0, clock.seconds_to_next))
+                if clock.take():
+                    self._list()
+                    self._roster.sample()
 
-    def _take_due(self) -> None:
-        due = int((time.monotonic() - self._began) * self._rate)
-        if due <= self._tick:
-            return
-        # A look that comes late counts for the ticks before it too, but only for a few.
-        skipped = max(0, due - self._tick - _MOST_MADE_UP)
-        self._skipped += skipped
-        self._began += skipped / self._rate
-        self._tick = due - skipped
+    def _leave_to_core(self, last: int) -> bool:
+        """Have the core take the next ticks, up to `last`. False if the next one needs us."""
+        duties, clock = self._duties, self._clock
+        samplers = self._roster.samplers.values()
+
+        def routine_until() -> int:
+            return min((each.routine_until(clock, last) for each in samplers), default=last)
+
+        # Asked twice: first to spare the reads from /proc, then because those may change it.
+        if duties.programs.is_seeking or not self._births.alarm or routine_until() <= clock.tick:
+            return False
         self._list()
-        is_time = time.monotonic() > self._next_maps
-        started = time.monotonic()
-        for pid, sampler in list(self._processes.items()):
-            try:
-                # One that has unloaded a library may put the next at the same address at any time.
-                is_unsteady = sampler.has_strayed or sampler.polled.unloads
-                if is_time or is_unsteady or sampler.polled.has_changed_program():
-                    self._refresh(sampler)
-                sampler.sample(self._tick)
-            except StackpeekError:
-                self._remove(pid)
-        if is_time:
-            self._next_maps = started + _SECONDS_BETWEEN_MAPS
-        self._programs.attend()
-
-    def _refresh(self, sampler: ThreadSampler) -> None:
-        sampler.has_strayed = False
-        unloads, events = sampler.polled.unloads, sampler.polled.events()
-        # What is new may lie where a library lay before, which the samples still took it for.
-        if sampler.polled.unloads != unloads or (unloads and events):
-            self._dropped += sum(sample[-1] for sample in sampler.pending)
-            sampler.pending.clear()
-        self._count(sampler)
-        for event in events:
-            if event.kind == "exec":
-                sampler.forget_states()
-            if self._leads:
-                self._programs.apply(event)
-
-    def _count(self, sampler: ThreadSampler) -> None:
-        for sample in sampler.pending:
-            self._duties.tally.count(*sample)
-        sampler.pending.clear()
-
-    def _remove(self, pid: int) -> None:
-        self._count(self._processes.pop(pid))
-        if self._leads and (run := self._programs.runs.get(pid)):
-            for tid in list(run.threads):
-                self._programs.apply(Event(time.monotonic_ns(), "exit", pid, tid=tid))
+        busy: list[Busy] = []
+        self._roster.visit(lambda sampler: busy.extend(sampler.busy_threads()))
+        if (last := routine_until()) <= clock.tick or not (alarm := self._births.alarm):
+            return False
+        clock.tick, looks = duties.tally.sample_busy(
+            [(each.target, each.file) for each in busy],
+            duties.rules,
+            (clock.began, clock.period, clock.tick + 1, last),
+            alarm,
+            duties.plain_sleeps,
+        )
+        for number, (index, tick, moment, outcome) in enumerate(looks, 1):
+            each = busy[index]
+            # The core returns after a look that found no memory, so only the last can be of another
+            # program than the one whose names it would get.
+            is_foreign = number == len(looks) and each.sampler.polled.has_changed_program()
+            each.sampler.take_look(each.tid, tick, moment, outcome, is_foreign)
+        duties.programs.attend()
+        return True
 
     def _list(self) -> None:
-        """Look for new threads and processes, within a share of the time."""
-        started = time.monotonic()
-        if started < self._next_listing or not (
-            self._births or self._scope.can_be_joined or not self._leads
-        ):
-            return
-        found = set() if self._leads else set(self._programs.runs)
-        for sampler in self._processes.values():
-            with suppress(NoSuchProcessError):
-                if sampler.list_threads(self._tick):
-                    self._refresh(sampler)
-                found.update(_children(sampler) if self._leads else ())
-        if self._leads or self._scope.everything:
-            found |= everyone() if self._scope.everything else members.by_now(self._scope)
-        self._refused &= found
-        cost = time.monotonic() - started
-        for pid in found - self._processes.keys() - self._refused:
-            self._add(pid)
-        self._next_listing = started + cost / _SHARE_FOR_LISTING
+        if self._roster.may_list and (self._births or self._scope.can_be_joined):
+            self._roster.list_again(self._find_processes)
+
+    def _find_processes(self) -> set[int]:
+        scope = self._scope
+        return self._children() | (everyone() if scope.everything else members.by_now(scope))
+
+    def _children(self) -> set[int]:
+        samplers = self._roster.samplers.values()
+        return {child for each in samplers for child in each.polled.children(list(each.threads))}
 
     def notes(self) -> list[str]:
-        missed = self._skipped / self._rate
-        dropped = f"{self._dropped:,} samples were left out, as a library was unloaded meanwhile"
         return [
-            *[dropped] * bool(self._dropped),
-            *[f"{missed:.1f} s went unsampled, as stackpeek could not keep up"] * (missed >= 0.05),
+            *self._roster.notes(),
             *(
                 f"process {pid} could not be stopped, so running threads have Python frames only"
                 for pid in self._duties.obstacles
@@ -158,16 +99,8 @@ class PtraceSampler:
         ]
 
     def stop(self) -> None:
-        for pid, sampler in list(self._processes.items()):
-            try:
-                self._refresh(sampler)
-            except StackpeekError:
-                self._remove(pid)
-        self._programs.attend()
+        self._roster.stop()
 
     def close(self) -> None:
-        self._processes.clear()
-
-
-def _children(sampler: ThreadSampler) -> list[int]:
-    return sampler.polled.children(list(sampler.threads))
+        self._tracer.retire()
+        self._roster.samplers.clear()

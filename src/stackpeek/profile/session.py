@@ -16,6 +16,7 @@ from stackpeek.linux.process import LiveProcess
 from stackpeek.model import Frame, Profile, Stack, Tick, Traced
 from stackpeek.objects.context import Context
 from stackpeek.profile import members
+from stackpeek.profile.duties import Duties
 from stackpeek.profile.launch import Command
 from stackpeek.profile.naming import Named, StackNamer
 from stackpeek.profile.programs import Programs
@@ -24,6 +25,7 @@ from stackpeek.profile.settings import Scope, Settings
 if TYPE_CHECKING:
     from stackpeek.profile.bpf_sampler import BpfSampler
     from stackpeek.profile.ptrace_sampler import PtraceSampler
+    from stackpeek.profile.sleep_sampler import SleepSampler
 
 _SHARE_FOR_NAMES = 0.02  # a thread takes its Python name with it when it ends
 
@@ -59,6 +61,7 @@ class Session:
         self._last_ticks: dict[int, int] = {}
         self._bpf: BpfSampler | None = None
         self._ptrace: PtraceSampler | None = None
+        self._sleepers: SleepSampler | None = None
         try:
             self.choice = self._start()
         except BaseException:
@@ -86,18 +89,15 @@ class Session:
                 self._namer.programs = self._programs
         if command:
             command.release()
-        if self._bpf is None or settings.idle:
+        shared = self._tally, self._programs, self._architecture, self._number_sleep, settings
+        if self._bpf is None:
             from stackpeek.profile.ptrace_sampler import PtraceSampler
-            from stackpeek.profile.threads import Duties
 
-            duties = Duties(self._tally, self._programs, self._architecture, self._number_sleep)
-            duties.running, duties.sleeping, duties.native = (
-                self._bpf is None,
-                settings.idle,
-                settings.native,
-            )
-            duties.may_stop = settings.may_stop
-            self._ptrace = PtraceSampler(scope, settings, duties)
+            self._ptrace = PtraceSampler(scope, settings.rate, Duties(*shared, running=True))
+        elif settings.idle:
+            from stackpeek.profile.sleep_sampler import SleepSampler
+
+            self._sleepers = SleepSampler(scope, settings.rate, Duties(*shared, running=False))
         if self._bpf:
             return "sampled with BPF, which stops nothing"
         if not settings.may_stop:
@@ -115,8 +115,8 @@ class Session:
         return (self._ended or time.monotonic()) - self._began
 
     @property
-    def _samplers(self) -> "list[BpfSampler | PtraceSampler]":
-        return [each for each in (self._bpf, self._ptrace) if each is not None]
+    def _samplers(self) -> "list[BpfSampler | PtraceSampler | SleepSampler]":
+        return [each for each in (self._bpf, self._ptrace, self._sleepers) if each is not None]
 
     @property
     def sampler(self) -> str:
@@ -142,12 +142,11 @@ class Session:
 
     def advance(self, seconds: float) -> None:
         """Sample for at most so long."""
-        if self._bpf:
-            self._bpf.advance(
-                min(seconds, self._ptrace.seconds_to_next) if self._ptrace else seconds
-            )
-        if self._ptrace:
-            self._ptrace.advance(0 if self._bpf else seconds)
+        if self._bpf and self._sleepers:
+            self._bpf.advance(min(seconds, self._sleepers.clock.seconds_to_next))
+            self._sleepers.take_due()
+        elif sampler := self._bpf or self._ptrace:
+            sampler.advance(seconds)
         if self._settings.threads and (started := time.monotonic()) > self._next_names:
             spent = time.thread_time()
             for pid in list(self._programs.runs):
@@ -180,7 +179,7 @@ class Session:
 
     def _named(self) -> list[Named]:
         self._programs.name_new_places()
-        self._namer.name(self._tally.take_stacks())
+        self._namer.name(self._tally.take_trunks(), self._tally.take_stacks())
         return self._namer.named
 
     def notes(self) -> list[str]:
@@ -212,7 +211,7 @@ class Session:
         pairs = zip(self._named(), self._tally.counts(), strict=True)
         counted = [(stack, 0 if stack.program.is_hidden else n) for stack, n in pairs]
         # A kernel thread has no program, and nor has a process in the midst of its exec or exit.
-        programs = {stack.program.name for stack, n in counted if n}
+        programs = {program.name for program in {stack.program for stack, n in counted if n}}
         is_mixed = len(programs if self._scope.everything else programs - {""}) > 1
         numbers: dict[Stack, int] = {}
         totals: Counter[int] = Counter()

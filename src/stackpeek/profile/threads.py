@@ -2,33 +2,29 @@
 
 import errno
 import os
-import stat
 import time
-from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from stackpeek import _core
 from stackpeek.cpython.runtime import ThreadState
 from stackpeek.errors import StackpeekError
 from stackpeek.linux import pthreads, syscalls
-from stackpeek.linux.architecture import Architecture
 from stackpeek.linux.descriptor import Descriptor
 from stackpeek.linux.kernel_stack import KernelStacks
+from stackpeek.linux.perf import Event
 from stackpeek.linux.syscalls import Sleep
-from stackpeek.model import Frame
+from stackpeek.profile import transfers
+from stackpeek.profile.clock import Clock
+from stackpeek.profile.duties import Duties
 from stackpeek.profile.interpreter import Offsets
 from stackpeek.profile.polling import PolledProcess
-from stackpeek.profile.programs import Programs
 
 _RESTS = (1, 3, 7, 17)  # primes, which seldom stay in step with a loop in the thread
 _TICKS_FOR_EACH_REST = 30
-_SECONDS_TO_STOP = 0.1
 _SECONDS_OF_CAUTION = 5.0
 _LONGEST_BETWEEN_SEARCHES = 1.0
 _SHARE_FOR_SEARCHES = 0.05
-# A stop would make these return early with a short count.
-_SENDS = ("sendfile", "sendmsg", "sendto", "splice", "write", "writev")
-_FLAGS_ARGUMENT, _MSG_WAITALL = {"recvfrom": 3, "recvmsg": 2}, 0x100
 _NO_PYTHON = Offsets().pack()
 
 
@@ -48,32 +44,26 @@ class _Thread:
         self.file: Descriptor | None = None
         """Its `syscall`, kept open while it is busy."""
 
+    def weight_of(self, tick: int) -> int:
+        return max(1, tick - self.last_tick)
 
-class Duties:
-    """What the samplers of all processes share."""
+    def schedule(self, tick: int, is_active: bool) -> None:
+        """After a look."""
+        self.last_tick = tick
+        self.quiet_since = tick if is_active else self.quiet_since
+        rest = _RESTS[min((tick - self.quiet_since) // _TICKS_FOR_EACH_REST, len(_RESTS) - 1)]
+        # Those that rest equally long are due together, which leaves the other ticks to the core.
+        self.next_tick = tick + rest - tick % rest
+        self.file = self.file if rest == 1 else None
 
-    def __init__(
-        self,
-        tally: _core.Tally,
-        programs: Programs,
-        architecture: Architecture,
-        number_sleep: Callable[[tuple[Frame, ...]], int],
-    ) -> None:
-        self.tally = tally
-        self.programs = programs
-        self.architecture = architecture
-        self.number_sleep = number_sleep
-        self.running = self.sleeping = self.native = self.may_stop = False
-        self.must_let_go = False
-        """Set when a thread has not stopped in time. Only the tracing thread's exit frees it."""
-        self.obstacles: dict[int, int] = {}
-        """Why threads could not be stopped, as an errno by PID."""
-        places = (
-            architecture.prstatus[architecture.stack_pointer],
-            architecture.prstatus_call_number,
-        )
-        self.layout = (*places, architecture.prstatus_call_result)
-        self.repeatable = syscalls.repeatable_calls(architecture)
+
+class Busy(NamedTuple):
+    """A thread that the core can sample by itself."""
+
+    sampler: "ThreadSampler"
+    tid: int
+    target: "_core.Thread"
+    file: int
 
 
 class ThreadSampler:
@@ -84,10 +74,33 @@ class ThreadSampler:
         self._duties = duties
         self._kernel = KernelStacks(polled.process)
         self._next_search = 0.0
-        self.pending: list[tuple[int, int, int, int, int]] = []
+        self._pending: list[tuple[int, int, int, int, int]] = []
         """Samples that count once the map is known to have held since."""
-        self.has_strayed = False
+        self._has_strayed = False
         """Whether a stack has led into code that is newer than the map."""
+
+    @property
+    def is_unsteady(self) -> bool:
+        """One that has unloaded a library may put the next at the same address at any time."""
+        return self._has_strayed or bool(self.polled.unloads)
+
+    def refresh(self) -> tuple[list[Event], int]:
+        """Read the map. Returns what has changed, and how many samples that has spoilt."""
+        self._has_strayed = False
+        unloads, events, dropped = self.polled.unloads, self.polled.events(), 0
+        # What is new may lie where a library lay before, which the samples still took it for.
+        if self.polled.unloads != unloads or (unloads and events):
+            dropped = sum(sample[-1] for sample in self._pending)
+            self._pending.clear()
+        self.count_pending()
+        if any(event.kind == "exec" for event in events):
+            self._forget_states()
+        return events, dropped
+
+    def count_pending(self) -> None:
+        for sample in self._pending:
+            self._duties.tally.count(*sample)
+        self._pending.clear()
 
     def list_threads(self, tick: int) -> bool:
         """Whether there are new ones."""
@@ -95,7 +108,7 @@ class ThreadSampler:
         self.threads = {t: before.get(t) or _Thread(tick) for t in self._process.thread_ids()}
         return not self.threads.keys() <= before.keys()
 
-    def forget_states(self) -> None:
+    def _forget_states(self) -> None:
         for thread in self.threads.values():
             thread.state = thread.signature = None
             thread.first_seen, thread.next_search = time.monotonic(), 0
@@ -104,12 +117,40 @@ class ThreadSampler:
     def sample(self, tick: int) -> None:
         for tid, thread in self.threads.items():
             if thread.next_tick <= tick and not self._duties.must_let_go:
-                weight, thread.last_tick = max(1, tick - thread.last_tick), tick
-                if self._look(tid, thread, weight):
-                    thread.quiet_since = tick
-                rests = _RESTS[: (tick - thread.quiet_since) // _TICKS_FOR_EACH_REST + 1]
-                thread.next_tick = tick + rests[-1]
-                thread.file = thread.file if len(rests) == 1 else None
+                thread.schedule(tick, self._look(tid, thread, thread.weight_of(tick)))
+
+    def routine_until(self, clock: Clock, last: int) -> int:
+        """The last tick, up to `last`, at which only `busy_threads` are due, for a plain stop."""
+        if self.is_unsteady:
+            return clock.tick
+        pid, now = self._process.pid, time.monotonic()
+        has_python = self._duties.programs.interpreter_of(pid) is not None
+        for thread in self.threads.values():
+            if not thread.file:
+                last = min(last, thread.next_tick - 1)
+            elif now < thread.careful_until or not self._duties.may_stop(pid):
+                return clock.tick
+            elif has_python and thread.state is None:
+                last = min(last, clock.tick_at(max(self._next_search, thread.next_search)))
+        return last
+
+    def busy_threads(self) -> list[Busy]:
+        return [
+            Busy(self, tid, self._target(tid, thread), thread.file.number)
+            for tid, thread in self.threads.items()
+            if thread.file
+        ]
+
+    def take_look(
+        self, tid: int, tick: int, moment: int, outcome: "_core.Outcome | None", is_void: bool
+    ) -> None:
+        """One that the core took. Without an outcome, the thread slept."""
+        thread = self.threads[tid]
+        if outcome:
+            thread.signature = None
+            stack = self._after_stop(tid, thread, outcome)
+            self._keep(moment, tid, None if is_void else stack, thread.weight_of(tick))
+        thread.schedule(tick, outcome is not None)
 
     def _look(self, tid: int, thread: _Thread, weight: int) -> bool:
         """Whether the thread is doing anything."""
@@ -119,13 +160,14 @@ class ThreadSampler:
             thread.file = thread.file or process.open_thread_file(tid, "syscall")
             thread.signature = None
             if duties.running:
-                self._count(tid, self._running(tid, thread), weight)
+                stack = self._running(tid, thread)
+                self._keep(time.monotonic_ns(), tid, stack, weight)
             return True
         sleep = syscalls.parse_sleep(text, duties.architecture)
         if sleep is None:
             return False
-        if _is_transfer(sleep.call, sleep.arguments) or (
-            not duties.repeatable and not self._is_safe(tid, sleep)
+        if transfers.waits_for_all(sleep.call, sleep.arguments) or (
+            not duties.repeats_calls and not self._is_safe(tid, sleep)
         ):
             thread.careful_until = time.monotonic() + _SECONDS_OF_CAUTION
         if not duties.sleeping:
@@ -136,17 +178,17 @@ class ThreadSampler:
             if process.thread_file(tid, "syscall") != text and not duties.running:
                 thread.stack = signature = None  # it has woken, and is the other sampler's
             thread.signature = signature
-        self._count(tid, thread.stack, weight)
+        self._keep(time.monotonic_ns(), tid, thread.stack, weight)
         return thread.stack != before
 
     def _is_safe(self, tid: int, sleep: Sleep) -> bool:
         return syscalls.stop_goes_unnoticed(self._process, tid, sleep)
 
-    def _count(self, tid: int, stack: int | None, weight: int) -> None:
+    def _keep(self, moment: int, tid: int, stack: int | None, weight: int) -> None:
         if stack is not None:
-            self.pending.append((time.monotonic_ns(), self._process.pid, tid, stack, weight))
+            self._pending.append((moment, self._process.pid, tid, stack, weight))
 
-    def _target(self, tid: int, thread: _Thread) -> tuple[_core.Copier, int, int, int, int, bytes]:
+    def _target(self, tid: int, thread: _Thread) -> "_core.Thread":
         pid, programs = self._process.pid, self._duties.programs
         programs.begin(pid)
         interpreter = programs.interpreter_of(pid)
@@ -187,48 +229,32 @@ class ThreadSampler:
 
     def _running(self, tid: int, thread: _Thread) -> int | None:
         duties = self._duties
-        is_careful = time.monotonic() < thread.careful_until or not duties.may_stop
-        if not is_careful and self._process.pid not in duties.obstacles:
-            stack, error = self._stopped(tid, thread, [])
-            if error != errno.EPERM:
+        if time.monotonic() >= thread.careful_until and duties.may_stop(self._process.pid):
+            outcome = duties.tally.read_stopped(self._target(tid, thread), duties.rules, [])
+            stack = self._after_stop(tid, thread, outcome)
+            if outcome[2] != errno.EPERM:
                 return stack
-            with suppress(StackpeekError):
-                if (status := self._process.thread_status(tid)) and not status.has_exited:
-                    duties.obstacles[self._process.pid] = error
         return self._checked(
             thread, duties.tally.read_unstopped(self._target(tid, thread), None, {}, 0, [])
         )
 
-    def _stopped(self, tid: int, thread: _Thread, kernel: list[int]) -> tuple[int | None, int]:
-        duties = self._duties
-        outcome = duties.tally.read_stopped(
-            self._target(tid, thread), duties.layout, duties.repeatable, _SECONDS_TO_STOP, kernel
-        )
-        duties.must_let_go |= outcome[2] not in (0, errno.EPERM)
-        if outcome[4] and self._was_cut_short(tid, outcome[4]):
+    def _after_stop(self, tid: int, thread: _Thread, outcome: "_core.Outcome") -> int | None:
+        duties, process = self._duties, self._process
+        _, _, error, _, words = outcome
+        if error == errno.EPERM:
+            with suppress(StackpeekError):
+                if (status := process.thread_status(tid)) and not status.has_exited:
+                    duties.obstacles[process.pid] = error
+        elif error:
+            duties.must_let_go = True
+        elif words and transfers.was_cut_short(process, tid, words, duties.architecture):
             thread.careful_until = time.monotonic() + _SECONDS_OF_CAUTION
-        return self._checked(thread, outcome), outcome[2]
-
-    def _was_cut_short(self, tid: int, words: list[int]) -> bool:
-        """A read from /dev/zero, for one, never sleeps, so only a stop shows that there is one."""
-        architecture = self._duties.architecture
-        call = architecture.calls.get(words[architecture.prstatus_call_number])
-        arguments = [words[architecture.prstatus[each]] for each in architecture.call_arguments]
-        done, wanted = (
-            words[architecture.prstatus_call_result],
-            arguments[1 if call == "getrandom" else 2],
-        )
-        if call is None or not 0 < done < wanted:
-            return False
-        is_device = call == "read" and stat.S_ISCHR(
-            self._process.descriptor_mode(tid, arguments[0])
-        )
-        return is_device or call == "getrandom" or _is_transfer(call, arguments)
+        return self._checked(thread, outcome)
 
     def _checked(self, thread: _Thread, outcome: "_core.Outcome") -> int | None:
         stack, is_own, _, end, _ = outcome
         thread.state = thread.state if is_own else None
-        self.has_strayed |= end == "unknown-code"
+        self._has_strayed |= end == "unknown-code"
         return stack
 
     def _sleeping(self, tid: int, thread: _Thread, sleep: Sleep) -> int | None:
@@ -240,23 +266,14 @@ class ThreadSampler:
             target, sleep.pc, registers, sleep.stack_pointer, kernel
         )
         stack = self._checked(thread, outcome)
-        may_stop = (
-            duties.may_stop
-            and duties.running
-            and duties.native
-            and self._process.pid not in duties.obstacles
-        )
+        may_stop = duties.native and duties.may_stop(self._process.pid)
         if outcome[3] != "lacks-register" or not may_stop or not self._is_safe(tid, sleep):
             return stack
         if thread.stop[0] != stack:
-            whole, _ = self._stopped(tid, thread, kernel)
+            outcome = duties.tally.read_stopped(self._target(tid, thread), duties.rules, kernel)
+            whole = self._after_stop(tid, thread, outcome)
             thread.stop = stack, stack if whole is None else whole
         return thread.stop[1]
-
-
-def _is_transfer(call: str | None, arguments: Sequence[int]) -> bool:
-    flags = _FLAGS_ARGUMENT.get(call or "")
-    return call in _SENDS or (flags is not None and bool(arguments[flags] & _MSG_WAITALL))
 
 
 def _read_again(file: Descriptor) -> bytes | None:

@@ -1,0 +1,59 @@
+"""What the samplers of all processes share: which threads they are to take, and how."""
+
+from collections.abc import Callable
+
+from stackpeek import _core
+from stackpeek.linux import syscalls
+from stackpeek.linux.architecture import Architecture
+from stackpeek.model import Frame
+from stackpeek.profile import transfers
+from stackpeek.profile.programs import Programs
+from stackpeek.profile.settings import Settings
+
+_SECONDS_TO_STOP = 0.1
+
+
+class Duties:
+    def __init__(
+        self,
+        tally: _core.Tally,
+        programs: Programs,
+        architecture: Architecture,
+        number_sleep: Callable[[tuple[Frame, ...]], int],
+        settings: Settings,
+        *,
+        running: bool,
+    ) -> None:
+        """Without `running`, those threads are left to BPF."""
+        self.tally = tally
+        self.programs = programs
+        self.architecture = architecture
+        self.number_sleep = number_sleep
+        self.running = running
+        self.sleeping = settings.idle
+        self.native = settings.native
+        self.must_let_go = False
+        """Set when a thread has not stopped in time. Only the tracing thread's exit frees it."""
+        self.obstacles: dict[int, int] = {}
+        """Why threads could not be stopped, as an errno by PID."""
+        self._stops = running and settings.may_stop
+        repeatable = syscalls.repeatable_calls(architecture)
+        self.repeats_calls = bool(repeatable)
+        layout = (
+            architecture.prstatus[architecture.stack_pointer],
+            architecture.prstatus_call_number,
+            architecture.prstatus_call_result,
+        )
+        calls = architecture.calls.items()
+        risky = [number for number, name in calls if name in transfers.CALLS]
+        self.rules = _core.StopRules(layout, repeatable, risky, _SECONDS_TO_STOP)
+        self.plain_sleeps = [
+            number for number, name in calls if not settings.idle and self._is_plain(name)
+        ]
+        """The calls in which a sleeping thread needs neither a sample nor caution afterwards."""
+
+    def _is_plain(self, call: str) -> bool:
+        return not transfers.may_wait(call) if self.repeats_calls else call in syscalls.UNNOTICED
+
+    def may_stop(self, pid: int) -> bool:
+        return self._stops and pid not in self.obstacles

@@ -1,0 +1,62 @@
+"""The thread that stops others. Its exit is the only way to let go of one that has not stopped."""
+
+import _thread
+import signal
+from collections.abc import Callable
+
+_HELD_BACK = (signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+
+
+class Tracer:
+    """It waits between jobs, since a new thread costs as much as several samples."""
+
+    def __init__(self) -> None:
+        self._job: Callable[[], None] | None = None
+        self._error: Exception | None = None
+        self._asked, self._done = _thread.allocate_lock(), _thread.allocate_lock()
+        self._asked.acquire()
+        self._done.acquire()
+        self._is_started = False
+
+    def run(self, job: Callable[[], None]) -> None:
+        # Ctrl-Z during a stop would leave the target stopped with us. The thread inherits this.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, _HELD_BACK)
+        try:
+            if self._start():
+                self._hand_over(job)
+            else:
+                job()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    def retire(self) -> None:
+        """The next job gets a new thread."""
+        if self._is_started:
+            self._is_started = False
+            self._hand_over(None)
+
+    def _start(self) -> bool:
+        try:
+            if not self._is_started:
+                _thread.start_new_thread(self._serve, ())
+        except RuntimeError:  # at a limit on tasks
+            return False
+        self._is_started = True
+        return True
+
+    def _hand_over(self, job: Callable[[], None] | None) -> None:
+        self._job = job
+        self._asked.release()
+        self._done.acquire()
+        error, self._error = self._error, None
+        if error:
+            raise error
+
+    def _serve(self) -> None:
+        while self._asked.acquire() and self._job:
+            try:
+                self._job()
+            except Exception as error:
+                self._error = error
+            self._done.release()
+        self._done.release()
