@@ -20,9 +20,18 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto kSpinTime = std::chrono::microseconds(500);
 constexpr auto kNapTime = std::chrono::microseconds(50);
+constexpr auto kSpinTimeWithSignal = std::chrono::microseconds(100);
+constexpr timespec kNapTimeWithSignal{0, 1'000'000}; // none comes if SIGCHLD is ignored
 constexpr size_t kMostRegisters = 64;
 // ERESTARTNOHAND: the kernel repeats the call, unless a signal handler runs first.
 constexpr int64_t kRestartUnlessHandled = -514;
+
+void await_sigchld() {
+    sigset_t wanted;
+    sigemptyset(&wanted);
+    sigaddset(&wanted, SIGCHLD);
+    sigtimedwait(&wanted, nullptr, &kNapTimeWithSignal);
+}
 
 // PTRACE_SEIZE sends no signal, so the thread runs on whenever and however its tracer ends.
 class Tracee {
@@ -44,7 +53,7 @@ class Tracee {
 
     // Returns an errno value. It polls, because waitpid has no time-out and takes the pending
     // signal out of the stop: if we were killed then, the thread would lose it.
-    int await_stop(Clock::time_point deadline) {
+    int await_stop(Clock::time_point deadline, Waiting waiting) {
         const Clock::time_point start = Clock::now();
         while (error_ == 0 && !has_stopped()) {
             const Clock::time_point now = Clock::now();
@@ -52,6 +61,8 @@ class Tracee {
                 error_ = ESRCH;
             } else if (now > deadline) {
                 error_ = ETIMEDOUT;
+            } else if (waiting == Waiting::for_sigchld && now - start > kSpinTimeWithSignal) {
+                await_sigchld();
             } else if (now - start < kSpinTime) {
                 std::this_thread::yield();
             } else {
@@ -134,13 +145,13 @@ class SignalsHeldBack {
 
 std::vector<int> while_stopped_here(const std::vector<int>& tids, RegisterLayout layout,
                                     const std::vector<uint64_t>& calls_to_restart,
-                                    std::chrono::duration<double> patience, const Visit& visit) {
+                                    std::chrono::duration<double> patience, Waiting waiting, const Visit& visit) {
     std::vector<int> errors(tids.size());
     std::vector<std::vector<uint64_t>> registers(tids.size());
     const auto deadline = Clock::now() + std::chrono::duration_cast<Clock::duration>(patience);
     std::deque<Tracee> tracees(tids.begin(), tids.end());
     for (size_t i = 0; i < tids.size(); ++i) {
-        errors[i] = tracees[i].await_stop(deadline);
+        errors[i] = tracees[i].await_stop(deadline, waiting);
         if (errors[i] == 0) {
             registers[i] = tracees[i].registers();
             errors[i] = registers[i].empty() ? ESRCH : 0;
@@ -161,7 +172,7 @@ std::vector<int> while_stopped(const std::vector<int>& tids, RegisterLayout layo
                                const std::vector<uint64_t>& calls_to_restart,
                                std::chrono::duration<double> patience, const Visit& visit) {
     const auto trace = [&] {
-        return while_stopped_here(tids, layout, calls_to_restart, patience, visit);
+        return while_stopped_here(tids, layout, calls_to_restart, patience, Waiting::by_polling, visit);
     };
     const SignalsHeldBack held_back;
     // A thread that has not stopped cannot be detached. Only its tracer's exit lets go of it.

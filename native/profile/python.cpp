@@ -62,7 +62,7 @@ bool read_frames(Window& window, const PythonOffsets& offsets, uint64_t address,
     std::pmr::unordered_set<uint64_t> seen(kUsualFrames, &arena);
     while (address != 0 && frames.size() < kMostFrames && seen.insert(address).second) {
         // A frame's callers mostly lie right below it.
-        const Bytes frame = window.read(address, kFrameSize, kPageSize);
+        const Bytes frame = window.read(address, kFrameSize, kPageSize / 2);
         frames.push_back({address, word(frame, offsets.code) & ~uint64_t{7},
                           word(frame, offsets.instruction) & offsets.instruction_mask,
                           word(frame, offsets.flags) & offsets.flags_mask, 0});

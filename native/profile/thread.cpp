@@ -45,16 +45,16 @@ Outcome read_stopped(Tally& tally, const Thread& thread, Sample sample,
     Outcome outcome;
     const auto visit = [&](size_t /*index*/, const std::vector<uint64_t>& words) {
         places.fill(sample, words);
-        copy(thread, words.at(places.stack_pointer), tally.choices().only_with_gil, sample, outcome);
+        copy(thread, words.at(places.stack_pointer), tally.choices().only_with_gil, sample,
+             outcome);
         const uint64_t call = words.at(rules.layout.call_number);
         if (std::count(rules.transfers.begin(), rules.transfers.end(), call) != 0) {
             outcome.transfer = words;
         }
     };
-    outcome.error =
-        process::while_stopped_here({static_cast<int>(thread.tid)}, rules.layout,
-                                    rules.calls_to_restart, rules.patience, visit)
-            .front();
+    outcome.error = process::while_stopped_here({static_cast<int>(thread.tid)}, rules.layout,
+                                                rules.calls_to_restart, rules.patience, process::Waiting::for_sigchld, visit)
+                        .front();
     identify(tally, thread, sample, outcome);
     return outcome;
 }

@@ -236,7 +236,8 @@ class Tally:
     def read_stopped(self, thread: Thread, rules: StopRules, kernel: Sequence[int], /) -> Outcome:
         """Stop it as `Copier.stop_and_copy` does, but from the calling thread.
 
-        That must hold back signals meanwhile, and after ETIMEDOUT exit, to let the other go.
+        After ETIMEDOUT that must exit, to let the other go. All threads must block SIGCHLD and the
+        signals that stop a process meanwhile.
         """
     def sample_busy(
         self,

@@ -19,6 +19,7 @@ from stackpeek.model import Profile
 if TYPE_CHECKING:
     from stackpeek.jobs.roster import Roster
 
+_LONGEST_STEP = 0.25  # waking Python costs as much as several samples
 _EXAMPLES = """\
 examples:
   stackpeek record 4139 -d 30             a flame graph of half a minute
@@ -81,7 +82,7 @@ def run(options: argparse.Namespace) -> int:
         session = sampled.session
         console.note(session.choice)
         progress = sampling.Progress(session)
-        for _ in sampled.steps():
+        for _ in sampled.steps(_LONGEST_STEP):
             progress.update()
             if roster:
                 roster.update(session.pids)

@@ -103,10 +103,10 @@ class Run:
         self._duration = duration or float("inf")
         self._signals = signals
 
-    def steps(self) -> Iterator[None]:
+    def steps(self, longest: float = _LONGEST_STEP) -> Iterator[None]:
         session = self.session
         while not (self._signals or session.is_over or session.seconds >= self._duration):
-            session.advance(min(_LONGEST_STEP, self._duration - session.seconds))
+            session.advance(min(longest, self._duration - session.seconds))
             yield
 
     def status(self) -> int:

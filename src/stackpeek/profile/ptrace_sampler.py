@@ -12,6 +12,8 @@ from stackpeek.profile.settings import Scope
 from stackpeek.profile.threads import Busy
 from stackpeek.profile.tracer import Tracer
 
+_SECONDS_BETWEEN_LISTINGS = 0.1
+
 
 class PtraceSampler:
     def __init__(self, scope: Scope, rate: int, duties: Duties) -> None:
@@ -28,6 +30,8 @@ class PtraceSampler:
 
     def advance(self, seconds: float) -> None:
         """Take the samples that are due within so long."""
+        if self._scope.can_be_joined:  # a move into a cgroup is no birth, so the core misses it
+            seconds = min(seconds, _SECONDS_BETWEEN_LISTINGS)
         if seconds < self._clock.seconds_to_next:
             time.sleep(max(0, seconds))
             return
@@ -44,22 +48,27 @@ class PtraceSampler:
                 if clock.take():
                     self._list()
                     self._roster.sample()
+            if not self._roster.samplers:  # the caller may be waiting for just that
+                return
+
+    def _routine_until(self, last: int) -> int:
+        """The last tick, up to `last`, that the core can take by itself."""
+        clock = self._clock
+        if self._duties.programs.is_seeking:
+            return clock.tick
+        samplers = self._roster.samplers.values()
+        return min((each.routine_until(clock, last) for each in samplers), default=clock.tick)
 
     def _leave_to_core(self, last: int) -> bool:
         """Have the core take the next ticks, up to `last`. False if the next one needs us."""
         duties, clock = self._duties, self._clock
-        samplers = self._roster.samplers.values()
-
-        def routine_until() -> int:
-            return min((each.routine_until(clock, last) for each in samplers), default=last)
-
-        # Asked twice: first to spare the reads from /proc, then because those may change it.
-        if duties.programs.is_seeking or not self._births.alarm or routine_until() <= clock.tick:
+        if (last := self._routine_until(last)) <= clock.tick:
             return False
         self._list()
         busy: list[Busy] = []
-        self._roster.visit(lambda sampler: busy.extend(sampler.busy_threads()))
-        if (last := routine_until()) <= clock.tick or not (alarm := self._births.alarm):
+        self._roster.visit(lambda sampler: busy.extend(sampler.busy_threads()), clock.time_of(last))
+        # There may be new threads by now, or a new map.
+        if (last := self._routine_until(last)) <= clock.tick or not (alarm := self._births.alarm):
             return False
         clock.tick, looks = duties.tally.sample_busy(
             [(each.target, each.file) for each in busy],
@@ -69,11 +78,11 @@ class PtraceSampler:
             duties.plain_sleeps,
         )
         for number, (index, tick, moment, outcome) in enumerate(looks, 1):
-            each = busy[index]
-            # The core returns after a look that found no memory, so only the last can be of another
-            # program than the one whose names it would get.
-            is_foreign = number == len(looks) and each.sampler.polled.has_changed_program()
-            each.sampler.take_look(each.tid, tick, moment, outcome, is_foreign)
+            sampler, tid, _, _ = busy[index]
+            # The core returns after a look that found no memory, so only the last one can be of a
+            # later program than the one whose names it would get.
+            is_void = number == len(looks) and sampler.polled.has_changed_program()
+            sampler.take_look(tid, tick, moment, outcome, is_void)
         duties.programs.attend()
         return True
 

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from stackpeek.profile.ptrace_sampler import PtraceSampler
     from stackpeek.profile.sleep_sampler import SleepSampler
 
-_SHARE_FOR_NAMES = 0.02  # a thread takes its Python name with it when it ends
+# A thread takes its Python name with it when it ends.
+_SECONDS_BETWEEN_NAMES, _SHARE_FOR_NAMES = 0.1, 0.02
 
 
 class Session:
@@ -142,6 +143,7 @@ class Session:
 
     def advance(self, seconds: float) -> None:
         """Sample for at most so long."""
+        seconds = min(seconds, _SECONDS_BETWEEN_NAMES) if self._settings.threads else seconds
         if self._bpf and self._sleepers:
             self._bpf.advance(min(seconds, self._sleepers.clock.seconds_to_next))
             self._sleepers.take_due()

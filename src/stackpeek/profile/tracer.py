@@ -4,7 +4,8 @@ import _thread
 import signal
 from collections.abc import Callable
 
-_HELD_BACK = (signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+# Ctrl-Z during a stop would leave the target stopped with us. The core waits for SIGCHLD.
+_HELD_BACK = (signal.SIGCHLD, signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 
 
 class Tracer:
@@ -19,8 +20,7 @@ class Tracer:
         self._is_started = False
 
     def run(self, job: Callable[[], None]) -> None:
-        # Ctrl-Z during a stop would leave the target stopped with us. The thread inherits this.
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, _HELD_BACK)
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, _HELD_BACK)  # the thread inherits it
         try:
             if self._start():
                 self._hand_over(job)
