@@ -33,6 +33,7 @@ Word apply(const Rule& rule, std::optional<uint64_t> cfa, const Registers& regis
 
 void Unwinder::add_code(Range range, uint64_t bias, std::vector<FrameTable*> tables) {
     const std::scoped_lock lock(mutex_);
+    recent_rules_ = {};
     auto old = code_by_end_.upper_bound(range.start);
     while (old != code_by_end_.end() && old->second.range.start < range.end) {
         Code& code = old->second;
@@ -53,6 +54,14 @@ Unwinder::Code* Unwinder::find_code(uint64_t address) {
 }
 
 const std::optional<Rules>& Unwinder::find_rules(Code& code, uint64_t address) {
+    auto& recent = recent_rules_[(address ^ (address >> 8U)) % recent_rules_.size()];
+    if (recent.first != address || recent.second == nullptr) {
+        recent = {address, &read_rules(code, address)};
+    }
+    return *recent.second;
+}
+
+const std::optional<Rules>& Unwinder::read_rules(Code& code, uint64_t address) {
     if (const auto known = code.rules.find(address); known != code.rules.end()) {
         return known->second;
     }

@@ -61,7 +61,8 @@ class Unwinder {
     };
 
     Code* find_code(uint64_t address);
-    static const std::optional<Rules>& find_rules(Code& code, uint64_t address);
+    const std::optional<Rules>& find_rules(Code& code, uint64_t address);
+    static const std::optional<Rules>& read_rules(Code& code, uint64_t address);
     [[nodiscard]] Word frame_address(const Rules& rules, uint64_t bias, const StackMemory& memory,
                                      const Registers& registers) const;
     Word step(const Rules& rules, uint64_t bias, const StackMemory& memory, Registers& registers,
@@ -74,6 +75,8 @@ class Unwinder {
     Convention convention_;
     std::mutex mutex_;
     std::map<uint64_t, Code> code_by_end_;
+    // By address. A profile meets the same callers again and again.
+    std::array<std::pair<uint64_t, const std::optional<Rules>*>, 256> recent_rules_{};
     std::array<Word, kRegisters> changed_; // room for `step`
 };
 

@@ -145,7 +145,8 @@ class SignalsHeldBack {
 
 std::vector<int> while_stopped_here(const std::vector<int>& tids, RegisterLayout layout,
                                     const std::vector<uint64_t>& calls_to_restart,
-                                    std::chrono::duration<double> patience, Waiting waiting, const Visit& visit) {
+                                    std::chrono::duration<double> patience, Waiting waiting,
+                                    const Visit& visit) {
     std::vector<int> errors(tids.size());
     std::vector<std::vector<uint64_t>> registers(tids.size());
     const auto deadline = Clock::now() + std::chrono::duration_cast<Clock::duration>(patience);
@@ -172,7 +173,8 @@ std::vector<int> while_stopped(const std::vector<int>& tids, RegisterLayout layo
                                const std::vector<uint64_t>& calls_to_restart,
                                std::chrono::duration<double> patience, const Visit& visit) {
     const auto trace = [&] {
-        return while_stopped_here(tids, layout, calls_to_restart, patience, Waiting::by_polling, visit);
+        return while_stopped_here(tids, layout, calls_to_restart, patience, Waiting::by_polling,
+                                  visit);
     };
     const SignalsHeldBack held_back;
     // A thread that has not stopped cannot be detached. Only its tracer's exit lets go of it.

@@ -31,6 +31,7 @@ enum class Waiting : uint8_t { by_polling, for_sigchld };
 // The same without a thread of its own. After ETIMEDOUT, only the calling thread's exit lets go.
 std::vector<int> while_stopped_here(const std::vector<int>& tids, RegisterLayout layout,
                                     const std::vector<uint64_t>& calls_to_restart,
-                                    std::chrono::duration<double> patience, Waiting waiting, const Visit& visit);
+                                    std::chrono::duration<double> patience, Waiting waiting,
+                                    const Visit& visit);
 
 } // namespace stackpeek::process

@@ -53,7 +53,8 @@ Outcome read_stopped(Tally& tally, const Thread& thread, Sample sample,
         }
     };
     outcome.error = process::while_stopped_here({static_cast<int>(thread.tid)}, rules.layout,
-                                                rules.calls_to_restart, rules.patience, process::Waiting::for_sigchld, visit)
+                                                rules.calls_to_restart, rules.patience,
+                                                process::Waiting::for_sigchld, visit)
                         .front();
     identify(tally, thread, sample, outcome);
     return outcome;

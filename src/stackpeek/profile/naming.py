@@ -54,12 +54,16 @@ class StackNamer:
         self._settings = settings
         self._for_profile = for_profile
         self.named: list[Named] = []
+        """Stacks that differ only within lines share one."""
+        self.numbers: list[int] = []
+        """For each of the core's stacks, its place in `named`."""
         self.sleeps: list[tuple[Frame, ...]] = []
         """Kernel frames that came by name. A sample has their place here for an address."""
         self._in_files: dict[ObjectFile, dict[int, Symbol | Miss]] = {}
         self._names: dict[Program, dict[int, Symbol | Miss]] = {}
         self._frames: dict[tuple[Program, int], list[Frame]] = {}
         self._trunks: list[Named] = []
+        self._by_tip: dict[tuple[int, tuple[Frame, ...]], int] = {}
         self._outer_parts: dict[tuple[object, ...], _Part] = {}
         self._kernel_frames: dict[int, Frame] = {}
 
@@ -76,7 +80,7 @@ class StackNamer:
         kernel = {at - bool(index) for stack in stacks for index, at in enumerate(stack[2])}
         self._name_kernel({address for address in kernel if address >= _LOWEST_KERNEL_ADDRESS})
         self._trunks += map(self._trunk, owners, trunks)
-        self.named += map(self._stack, stacks)
+        self.numbers += map(self._number, stacks)
 
     def _name_addresses(self, wanted: dict[Program, set[int]]) -> None:
         placed = {}
@@ -129,13 +133,16 @@ class StackNamer:
         part = self._by_halves(program, trunk) or self._whole(program, trunk)
         return Named(part.frames, program, trunk[1], trunk[2], part.is_cut_short, part.is_unpaired)
 
-    def _stack(self, stack: "SampledStack") -> Named:
-        number, tip, kernel = stack
-        trunk, native = self._trunks[number], self._settings.native
-        frames = trunk.frames
-        if native:
-            frames += self._tip(trunk.program, tip) + self._folded(self._kernel_stack(kernel))
-        return Named(frames or (_NO_FRAMES if native else _NO_PYTHON,), *trunk[1:])
+    def _number(self, stack: "SampledStack") -> int:
+        trunk, native = self._trunks[stack[0]], self._settings.native
+        tip = self._tip(trunk.program, stack[1]) if native else ()
+        if native and stack[2]:
+            tip += self._folded(self._kernel_stack(stack[2]))
+        number = self._by_tip.setdefault((stack[0], tip), len(self.named))
+        if number == len(self.named):
+            frames = trunk.frames + tip or (_NO_FRAMES if native else _NO_PYTHON,)
+            self.named.append(Named(frames, *trunk[1:]))
+        return number
 
     def _tip(self, program: Program, calls: list[tuple[int, bool]]) -> tuple[Frame, ...]:
         frames: list[Frame] = []

@@ -192,7 +192,7 @@ class Session:
         moments = self._tally.take_moments()
         named = self._named() if moments else []
         for moment, pid, tid, cpu, number, _ in moments:
-            stack = named[number]
+            stack = named[self._namer.numbers[number]]
             if not stack.program.is_hidden:
                 ns_pid = perf_map.ns_pid if (perf_map := stack.program.run.perf_map) else None
                 since = moment / 1e9 + self.started - self._began
@@ -210,7 +210,10 @@ class Session:
 
     def profile(self, title: str) -> Profile:
         """Of all samples so far."""
-        pairs = zip(self._named(), self._tally.counts(), strict=True)
+        counts = [0] * len(named := self._named())
+        for number, samples in zip(self._namer.numbers, self._tally.counts(), strict=True):
+            counts[number] += samples
+        pairs = zip(named, counts, strict=True)
         counted = [(stack, 0 if stack.program.is_hidden else n) for stack, n in pairs]
         # A kernel thread has no program, and nor has a process in the midst of its exec or exit.
         programs = {program.name for program in {stack.program for stack, n in counted if n}}
@@ -242,7 +245,9 @@ class Session:
                 *self.notes(),
                 *(f"{n:,} of {total:,} samples {how}" for n, how in flaws if n),
             ),
-            self._timeline(places) if self._settings.keeps_moments else None,
+            self._timeline([places[number] for number in self._namer.numbers])
+            if self._settings.keeps_moments
+            else None,
         )
 
     def _labels(self, stack: Named, is_mixed: bool) -> tuple[str | None, str | None]:
