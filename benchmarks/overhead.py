@@ -4,21 +4,19 @@ A machine's speed drifts by more than the effect. So each short run with a profi
 the runs just before and after it, and the target also adds up its own interruptions.
 """
 
-import os
 import signal
 import statistics
-import subprocess
 import sys
 import time
 from pathlib import Path
 
+from benchmarks import own_time
 from benchmarks.timing import TOOLS
 from tests.rigs.targets import Target
 
 WORKLOAD = Path(__file__).with_name("workload.py")
 ROUNDS = 20
 LONG_RUN = 30
-QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 def _profilers(pid, folder):
@@ -42,7 +40,7 @@ def _slowdowns(target, profilers):
     before = _probe(target)
     for _ in range(ROUNDS):
         for name, command in profilers.items():
-            with subprocess.Popen(command, **QUIET) as profiler:
+            with own_time.start(command) as profiler:
                 time.sleep(0.7)  # until it samples
                 pace, gaps = _probe(target)
                 profiler.send_signal(signal.SIGINT)
@@ -53,20 +51,15 @@ def _slowdowns(target, profilers):
     return found
 
 
-def _cpu_seconds(command):
-    with subprocess.Popen([*command, "-d", str(LONG_RUN)], **QUIET) as profiler:
-        _, status, usage = os.wait4(profiler.pid, 0)
-    assert status == 0
-    return usage.ru_utime + usage.ru_stime
-
-
 def run(folder):
     with Target([sys.executable, WORKLOAD]) as target:
         profilers = _profilers(str(target.pid), folder)
         slowdowns = _slowdowns(target, profilers)
+        length = ("-d", str(LONG_RUN))
+        seconds = own_time.cpu_seconds({n: [[*c, *length]] for n, c in profilers.items()})
         print(f"\n{'Profiling':<30}interruptions   pace (quartiles)    own CPU in {LONG_RUN} s")
-        for name, command in profilers.items():
+        for name in profilers:
             paces, gaps = zip(*slowdowns[name], strict=True)
             low, pace, high = statistics.quantiles(paces)
             row = f"{statistics.median(gaps):12.2%}{pace:9.1%} ({low:5.1%} to {high:5.1%})"
-            print(f"  {name:<28}{row}{_cpu_seconds(command):9.2f} s", flush=True)
+            print(f"  {name:<28}{row}{seconds[name]:9.2f} s", flush=True)

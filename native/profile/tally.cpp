@@ -6,6 +6,7 @@ namespace stackpeek::profile {
 namespace {
 
 constexpr size_t kMostFrames = 4096;
+constexpr size_t kUsualEntries = 16;
 constexpr uint64_t kCframeSize = 24;
 
 using Words = std::vector<uint64_t>;
@@ -14,8 +15,12 @@ uint64_t word_of(uint64_t pc, bool is_return) {
     return (2 * pc) + (is_return ? 1 : 0);
 }
 
-std::string key_of(const Words& words) {
-    return {reinterpret_cast<const char*>(words.data()), 8 * words.size()};
+// The number of these bytes, and whether it is new. Only then are they copied to the heap.
+std::pair<uint32_t, bool> number_of(const Words& words, Bytes text, std::string& room,
+                                    std::unordered_map<std::string, uint32_t>& numbers) {
+    room.assign(reinterpret_cast<const char*>(words.data()), 8 * words.size()).append(text);
+    const auto [found, is_new] = numbers.try_emplace(room, numbers.size());
+    return {found->second, is_new};
 }
 
 // Empty outside the stack.
@@ -29,7 +34,7 @@ Bytes cframe_at(const Sample& sample, uint64_t address) {
 // The last one lies outside the stack, and has no bytes.
 std::vector<std::pair<uint64_t, Bytes>> cframes_of(const Sample& sample, uint64_t link) {
     std::vector<std::pair<uint64_t, Bytes>> found;
-    found.reserve(sample.python.size() + 1);
+    found.reserve(kUsualEntries);
     uint64_t address = link + 8 <= kCframeSize ? sample.cframe : 0;
     while (address != 0) {
         const bool is_in_order = found.empty() || address > found.back().first;
@@ -105,8 +110,7 @@ Stack Tally::split(const Sample& sample, const Program& program, cfi::Walk& walk
 
     const uint32_t tid = choices_.by_thread ? sample.tid : 0;
     const Bytes name = choices_.by_thread ? sample.name : Bytes();
-    Words key;
-    key.reserve(7 + walk.frames.size() + holders.size());
+    Words& key = words_;
     key = {program.number,
            tid,
            static_cast<uint64_t>(walk.end),
@@ -121,8 +125,7 @@ Stack Tally::split(const Sample& sample, const Program& program, cfi::Walk& walk
         key.push_back(((holders[i] - tip_size) << 32U) |
                       (i < python.size() ? python[i].second : 0));
     }
-    const auto [found, is_new] =
-        trunk_numbers_.try_emplace(key_of(key).append(name), trunk_numbers_.size());
+    const auto [number, is_new] = number_of(key, name, key_, trunk_numbers_);
     if (is_new) {
         trunks.push_back({program.number,
                           tid,
@@ -135,7 +138,7 @@ Stack Tally::split(const Sample& sample, const Program& program, cfi::Walk& walk
             trunks.back().cframes.push_back({address, std::string(bytes)});
         }
     }
-    stack.trunk = found->second;
+    stack.trunk = number;
     return stack;
 }
 
@@ -154,20 +157,19 @@ std::optional<uint32_t> Tally::identify(const Sample& sample, const Program& pro
     }
     last_end = walk.end;
     Stack stack = split(sample, program, walk);
-    Words key;
-    key.reserve(2 + stack.tip.size() + sample.kernel.size());
+    Words& key = words_;
     key = {stack.trunk, stack.tip.size()};
     for (const auto& [pc, is_return] : stack.tip) {
         key.push_back(word_of(pc, is_return));
     }
     key.insert(key.end(), sample.kernel.begin(), sample.kernel.end());
-    const auto [found, is_new] = stack_numbers_.try_emplace(key_of(key), counts.size());
+    const auto [number, is_new] = number_of(key, {}, key_, stack_numbers_);
     if (is_new) {
         counts.push_back(0);
         stack.kernel = sample.kernel;
         stacks.push_back(std::move(stack));
     }
-    return found->second;
+    return number;
 }
 
 void Tally::count(const Moment& moment) {

@@ -81,6 +81,8 @@ class Tally {
     std::unordered_map<std::string, uint32_t> trunk_numbers_;
     std::unordered_map<std::string, uint32_t> stack_numbers_;
     std::unordered_map<Place, uint32_t, HashOfPlace> place_numbers_;
+    std::vector<uint64_t> words_; // room for a key, like `key_`
+    std::string key_;
 };
 
 } // namespace stackpeek::profile

@@ -295,3 +295,14 @@ def test_long_reads_are_spared(start, flags, most):
     target = start(sys.executable, "-c", script)
     assert samples_in(record("ptrace", target.pid, "-d", "1", *flags), "<module>") > 20
     assert int(target.ask()) <= most
+
+
+def test_long_reads_that_begin_in_a_busy_thread_are_spared():
+    script = """if True:
+        import os, time
+        zeros, short = os.open("/dev/zero", os.O_RDONLY), 0
+        while time.thread_time() < 0.6: pass
+        for _ in range(200): short += len(os.read(zeros, 1 << 24)) < 1 << 24
+        raise SystemExit(short > 2)
+    """
+    assert record("ptrace", "-r", "997", "--", sys.executable, "-c", script).total() > 100
