@@ -5,6 +5,7 @@
 
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/unordered_set.h>
 #include <nanobind/stl/vector.h>
 
 namespace stackpeek::bindings {
@@ -98,6 +99,20 @@ nb::list stop_and_copy(const process::Copier& self,
     return results;
 }
 
+nb::bytes await_records(const std::vector<std::pair<int, nb::object>>& which,
+                        const std::unordered_set<uint32_t>& pids, double seconds) {
+    Buffers buffers;
+    std::vector<process::Ring> rings;
+    rings.reserve(which.size());
+    for (const auto& [event, mapping] : which) {
+        rings.push_back({event, buffers.hold(mapping)});
+    }
+    const std::string records = without_gil([&] {
+        return process::await_records(rings, pids, std::chrono::duration<double>(seconds));
+    });
+    return nb::bytes(records.data(), records.size());
+}
+
 } // namespace
 
 void bind_process(nb::module_& module) {
@@ -106,6 +121,7 @@ void bind_process(nb::module_& module) {
         const std::string records = process::drain_ring(buffers.hold(ring));
         return nb::bytes(records.data(), records.size());
     });
+    module.def("await_records", await_records);
     module.attr("BLOCK_SIZE") = process::kBlockSize;
     nb::class_<process::Copier>(module, "Copier")
         .def("__init__", make_copier)

@@ -1,10 +1,27 @@
 #include "process/ring.hpp"
 
 #include <linux/perf_event.h>
+#include <poll.h>
 
 #include <algorithm>
 
 namespace stackpeek::process {
+namespace {
+
+// Each record starts with a PID, and its thread's id or its parent's.
+bool is_about(Bytes records, const std::unordered_set<uint32_t>& pids) {
+    for (Cursor cursor(records); !cursor.at_end();) {
+        const auto header = cursor.read<perf_event_header>();
+        Cursor body(cursor.bytes(header.size - sizeof header));
+        if (header.type == PERF_RECORD_LOST || pids.count(body.u32()) != 0 ||
+            pids.count(body.u32()) != 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+} // namespace
 
 std::string drain_ring(Bytes mapping) {
     const auto layout = Cursor(mapping).read<perf_event_mmap_page>();
@@ -20,6 +37,35 @@ std::string drain_ring(Bytes mapping) {
     records += ring.substr(0, count - records.size());
     __atomic_store_n(&shared->data_tail, head, __ATOMIC_RELEASE);
     return records;
+}
+
+std::string await_records(const std::vector<Ring>& rings, const std::unordered_set<uint32_t>& pids,
+                          std::chrono::duration<double> patience) {
+    using Clock = std::chrono::steady_clock;
+    const auto deadline = Clock::now() + patience;
+    std::vector<pollfd> events;
+    events.reserve(rings.size());
+    for (const Ring& ring : rings) {
+        events.push_back({ring.event, POLLIN, 0});
+    }
+    std::string kept;
+    while (true) {
+        const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+        if (left.count() <= 0 ||
+            poll(events.data(), events.size(), static_cast<int>(left.count())) <= 0) {
+            return kept;
+        }
+        std::string records;
+        for (const Ring& ring : rings) {
+            records += drain_ring(ring.mapping);
+        }
+        if (is_about(records, pids)) {
+            return kept + records;
+        }
+        // A child's records can come a round before its fork, if that was in a ring drained
+        // earlier.
+        kept = std::move(records);
+    }
 }
 
 void drain_bpf_ring(Bytes consumer, Bytes producer, const std::function<bool(Bytes)>& take) {

@@ -44,6 +44,12 @@ class MappedFile:
 def drain_ring(ring: Buffer, /) -> bytes:
     """Take all whole records out of a perf event's mapping, which must be writable."""
 
+def await_records(rings: Sequence[tuple[int, Buffer]], pids: set[int], seconds: float, /) -> bytes:
+    """Drain perf events, each (descriptor, mapping), until a record is about one of `pids`.
+
+    A fork is about the parent too. The records of their children are kept, and most others dropped.
+    """
+
 class SymbolTable:
     """An ELF symbol table. A symbol is (name, start, size, STT_ type), without its version."""
 

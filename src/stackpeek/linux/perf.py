@@ -91,6 +91,11 @@ class TaskEvents:
             if error.errno != errno.ESRCH:  # the thread has exited meanwhile
                 raise _explain(error, what) from None
 
+    def wait_for(self, pids: set[int], seconds: float) -> None:
+        """Until one of them has an event. Those of other processes may be dropped meanwhile."""
+        rings = [(event.number, ring) for event, ring in self._rings.values()]
+        self._pending += _parse(_core.await_records(rings, pids, seconds))
+
     def read(self) -> list[Event]:
         """The events up to now, in their order."""
         # An event after this moment may have a cause in a ring that we have emptied already.

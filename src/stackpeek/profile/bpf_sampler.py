@@ -107,7 +107,11 @@ class BpfSampler:
         """Wait for at most so long, and count what has come."""
         programs = self._programs
         pause = _SECONDS_WHILE_SEEKING if programs.is_seeking else self._pause
-        self._poller.poll(0 if self._events.has_pending else 1000 * max(0, min(seconds, pause)))
+        pause = 0 if self._events.has_pending else max(0, min(seconds, pause))
+        if self._scope.everything:
+            self._poller.poll(1000 * pause)
+        else:
+            self._events.wait_for(set(programs.runs), pause)
         for event in self._events.read():
             if self._concerns_us(event):
                 self._drain(event.time)
