@@ -1,9 +1,12 @@
 """The thread that stops others. Its exit is the only way to let go of one that has not stopped."""
 
 import _thread
+import os
 import signal
+import time
 from collections.abc import Callable
 
+_SECONDS_TO_EXIT = 0.0005
 # Ctrl-Z during a stop would leave the target stopped with us. The core waits for SIGCHLD.
 _HELD_BACK = (signal.SIGCHLD, signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 
@@ -18,6 +21,7 @@ class Tracer:
         self._asked.acquire()
         self._done.acquire()
         self._is_started = False
+        self._tid = 0
 
     def run(self, job: Callable[[], None]) -> None:
         before = signal.pthread_sigmask(signal.SIG_BLOCK, _HELD_BACK)  # the thread inherits it
@@ -34,6 +38,9 @@ class Tracer:
         if self._is_started:
             self._is_started = False
             self._hand_over(None)
+            # Until it is gone, the next one would be refused the threads that it traces.
+            while os.path.exists(f"/proc/self/task/{self._tid}"):
+                time.sleep(_SECONDS_TO_EXIT)
 
     def _start(self) -> bool:
         try:
@@ -53,6 +60,7 @@ class Tracer:
             raise error
 
     def _serve(self) -> None:
+        self._tid = _thread.get_native_id()
         while self._asked.acquire() and self._job:
             try:
                 self._job()
