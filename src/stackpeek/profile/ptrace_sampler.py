@@ -20,6 +20,9 @@ class PtraceSampler:
         self._scope = scope
         self._duties = duties
         self._births = Births()
+        self._owes_listing = False
+        self._is_calm = False
+        """Where each tick brings a birth, the core would only hand it back."""
         self._tracer = Tracer()
         self._clock = Clock(rate)
         self._roster = Roster(duties, self._clock, duties.programs.apply)
@@ -54,8 +57,10 @@ class PtraceSampler:
     def _routine_until(self, last: int) -> int:
         """The last tick, up to `last`, that the core can take by itself."""
         clock = self._clock
-        if self._duties.programs.is_seeking:
+        if not self._is_calm or self._duties.programs.is_seeking:
             return clock.tick
+        if self._owes_listing:
+            last = min(last, clock.tick_at(self._roster.next_listing))
         samplers = self._roster.samplers.values()
         return min((each.routine_until(clock, last) for each in samplers), default=clock.tick)
 
@@ -87,7 +92,10 @@ class PtraceSampler:
         return True
 
     def _list(self) -> None:
-        if self._roster.may_list and (self._births or self._scope.can_be_joined):
+        self._is_calm = not self._births
+        self._owes_listing |= not self._is_calm
+        if self._roster.may_list and (self._owes_listing or self._scope.can_be_joined):
+            self._owes_listing = False
             self._roster.list_again(self._find_processes)
 
     def _find_processes(self) -> set[int]:

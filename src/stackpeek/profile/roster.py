@@ -24,7 +24,7 @@ class Roster:
         self.samplers: dict[int, ThreadSampler] = {}
         self.refused: set[int] = set()
         self._dropped = 0
-        self._next_listing = self._next_maps = 0.0
+        self.next_listing = self._next_maps = 0.0
 
     def add(self, pids: Iterable[int]) -> None:
         for pid in pids:
@@ -41,7 +41,7 @@ class Roster:
     @property
     def may_list(self) -> bool:
         """Listing gets only a share of the time."""
-        return time.monotonic() >= self._next_listing
+        return time.monotonic() >= self.next_listing
 
     def list_again(self, find_processes: Callable[[], set[int]]) -> None:
         started = time.monotonic()
@@ -51,7 +51,7 @@ class Roster:
                     self._refresh(sampler)
         found = find_processes()
         self.refused &= found
-        self._next_listing = started + (time.monotonic() - started) / _SHARE_FOR_LISTING
+        self.next_listing = started + (time.monotonic() - started) / _SHARE_FOR_LISTING
         self.add(found - self.samplers.keys() - self.refused)
 
     def visit(self, job: Callable[[ThreadSampler], object], until: float) -> None:
