@@ -183,9 +183,10 @@ std::vector<int> while_stopped(const std::vector<int>& tids, RegisterLayout layo
         tracer = std::async(std::launch::async, trace);
     } catch (const std::system_error&) { // as under a seccomp filter that gives EPERM for clone3
         // So this thread must not give up on it, nor keep others stopped meanwhile.
-        return tids.size() > 1 ? std::vector<int>(tids.size(), EAGAIN)
-                               : while_stopped_here(tids, layout, calls_to_restart,
-                                                    std::chrono::hours(24), visit);
+        return tids.size() > 1
+                   ? std::vector<int>(tids.size(), EAGAIN)
+                   : while_stopped_here(tids, layout, calls_to_restart, std::chrono::hours(24),
+                                        Waiting::by_polling, visit);
     }
     return tracer.get();
 }
