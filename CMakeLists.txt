@@ -16,4 +16,15 @@ target_include_directories(_core PRIVATE native)
 target_compile_options(_core PRIVATE -Wall -Wextra)
 target_link_libraries(_core PRIVATE Threads::Threads)
 
+# For fuzz/, with clang. No runtime is linked: the one that atheris brings is preloaded.
+option(STACKPEEK_SANITIZE "Instrument the core for ASan, UBSan and libFuzzer" OFF)
+if(STACKPEEK_SANITIZE)
+  target_compile_options(_core PRIVATE -O1 -gline-tables-only -fno-omit-frame-pointer
+    -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=vptr,function
+    -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  # Optimizing the bindings' templates would take most of the build's time.
+  file(GLOB bindings native/bindings/*.cpp)
+  set_source_files_properties(${bindings} PROPERTIES COMPILE_OPTIONS "-O0;-fno-sanitize=fuzzer-no-link")
+endif()
+
 install(TARGETS _core LIBRARY DESTINATION stackpeek)

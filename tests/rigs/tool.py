@@ -1,6 +1,7 @@
 """Running the stackpeek command, with one set of rights or another."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -11,7 +12,10 @@ from tests.rigs import needs
 
 USER = 61234  # a uid without an account
 AS_USER = ("setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups")
-_COMMAND = Path(sys.executable).with_name("stackpeek")
+# Under the sanitizers, the command has them too.
+_COMMAND = shlex.split(os.environ.get("STACKPEEK_TEST_COMMAND", "")) or [
+    Path(sys.executable).with_name("stackpeek")
+]
 
 
 class Tool:
@@ -19,7 +23,7 @@ class Tool:
         self.launcher = launcher
 
     def command(self, *arguments):
-        return [*self.launcher, _COMMAND, *map(str, arguments)]
+        return [*self.launcher, *_COMMAND, *map(str, arguments)]
 
     def run(self, *arguments, status=0, **options):
         options = {"capture_output": True, "text": True, "timeout": 120} | options

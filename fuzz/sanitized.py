@@ -1,0 +1,50 @@
+"""python -m fuzz.sanitized MODULE ARGUMENT…: run a module with the core that has sanitizers."""
+
+import importlib.util
+import os
+import runpy
+import shlex
+import sys
+import sysconfig
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[1]
+BUILD = CHECKOUT / "build/sanitized"
+# Python frees little at its exit, and stacks for each of its allocations would halve the speed.
+_ASAN = "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0:quarantine_size_mb=32"
+
+
+def command(module: str, *arguments: object) -> list[str]:
+    runtime = Path(sysconfig.get_path("platlib"), "asan_with_fuzzer.so")
+    return [
+        "env",
+        # Python does not link the C++ library, and ASan looks up __cxa_throw only as it starts.
+        f"LD_PRELOAD={runtime} libstdc++.so.6",
+        f"ASAN_OPTIONS={_ASAN}:handle_abort=1",
+        "UBSAN_OPTIONS=print_stacktrace=1",
+        f"PYTHONPATH={CHECKOUT}",
+        *(sys.executable, "-m", "fuzz.sanitized", module, *map(str, arguments)),
+    ]
+
+
+def _load_core() -> None:
+    import stackpeek
+
+    path = BUILD / f"_core{sysconfig.get_config_var('EXT_SUFFIX')}"
+    spec = importlib.util.spec_from_file_location("stackpeek._core", path)
+    stackpeek._core = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(stackpeek._core)
+
+
+def _main() -> None:
+    if "asan_with_fuzzer" not in os.environ.get("LD_PRELOAD", ""):
+        os.execvp("env", command(*sys.argv[1:]))
+    del os.environ["LD_PRELOAD"]  # compilers and targets run as they are
+    os.environ["STACKPEEK_TEST_COMMAND"] = shlex.join(command("stackpeek"))
+    _load_core()
+    del sys.argv[0]
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,68 @@
+"""Real cores, less the memory that no dump reads."""
+
+import gzip
+import lzma
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import zstandard
+
+from stackpeek.objects.core.file import CoreFile
+from stackpeek.objects.elf.headers import PT_NOTE, Elf, parse_notes
+from tests.rigs import cores, forge, toolchain
+from tests.rigs.targets import Target
+
+# One thread rests in a signal handler, and the other on a mutex.
+_PROGRAM = """
+#include <pthread.h>
+#include <signal.h>
+#include <unistd.h>
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static void rest(int number) { write(1, "ready\\n", 6); pause(); }
+static void* take(void* unused) { pthread_mutex_lock(&lock); return unused; }
+int main(void) {
+    pthread_t thread;
+    take(0);
+    pthread_create(&thread, 0, take, 0);
+    signal(SIGSEGV, rest);
+    *(volatile int*)8 = 0;
+}
+"""
+_HEADERS, _STACK = 1024, 8192
+
+
+def _shrunk(path: Path) -> bytes:
+    core, content = CoreFile(str(path)), path.read_bytes()
+    elf, machine = Elf.of(memoryview(content)), core.architecture
+    area = elf.segment(PT_NOTE)
+    notes = b"".join(
+        forge.note(kind, body)
+        for owner, kind, body in parse_notes(content[area.offset :][: area.file_size], 4)
+        if owner == b"CORE\0" and kind != 2  # the floating-point registers
+    )
+    tops = [t.registers[machine.prstatus[machine.stack_pointer]] & ~127 for t in core.notes.threads]
+    segments = []
+    for each in core.segments:
+        start, end = each.address, each.address + each.memory_size
+        size = _HEADERS if core.read(start, 4) == b"\x7fELF" else 0
+        for top in tops:
+            if start <= top < end:
+                start, size = top - 128, _STACK
+        data = core.read(start, min(size, end - start))
+        segments.append(forge.Segment(forge.LOAD, start, data, each.flags, end - start))
+    return forge.core(notes, *segments, machine=machine.elf_machine)
+
+
+def build(folder: Path, thorough: bool) -> Iterator[bytes]:
+    for name, *flags in (("static", "-static"), ("dynamic", "-Wl,--build-id=none")):
+        program = toolchain.build_text(folder / name, _PROGRAM, "-O1", "-w", "-pthread", *flags)
+        inside = folder / program.relative_to("/")  # the folder is the core's root
+        inside.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(program, inside)
+        with Target([program], env={}) as target:
+            seed = _shrunk(cores.from_gcore(target.settle(), folder))
+        yield seed
+        if not thorough:
+            break
+    yield from (compress(seed) for compress in (gzip.compress, lzma.compress, zstandard.compress))

@@ -1,0 +1,52 @@
+import io
+import lzma
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from fuzz import inputs
+from fuzz.seeds import libraries
+from fuzz.targets.elf import COMPANION, MEMBER
+from tests.rigs import toolchain
+
+_BUILDS = (
+    ("gcc", "-g", "-gz=zlib"),
+    ("gcc", "-m32", "-Wl,--hash-style=sysv"),
+    ("aarch64-linux-gnu-gcc", "-mbranch-protection=standard"),
+    ("gcc", "-g", "-gz=zlib-gnu", "-Wl,--build-id=none"),
+    ("gcc", "-g", "-Wl,--compress-debug-sections=zstd"),
+    ("clang", "-xc++", "-Wl,--default-symver"),
+)
+
+
+def _zipped(content: bytes) -> bytes:
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo(MEMBER), content)
+    return stream.getvalue()
+
+
+def build(folder: Path, thorough: bool) -> Iterator[bytes]:
+    path, companion = folder / "library", folder / COMPANION
+
+    def start(*flags: str, compiler: str = "gcc") -> bytes:
+        libraries.library(path, *flags, compiler=compiler)
+        return inputs.pack(libraries.addresses(path))
+
+    for compiler, *flags in _BUILDS[: None if thorough else 3]:
+        asked, content = start(*flags, compiler=compiler), path.read_bytes()
+        yield inputs.join(asked, content)
+        yield inputs.join(asked, content[:40] + bytes(8) + content[48:])  # without sections
+    yield inputs.join(asked, _zipped(content))
+
+    asked = start("-g")
+    toolchain.split_debug_file(path, companion, link=True)
+    yield inputs.join(asked, path.read_bytes(), companion.read_bytes())
+    (folder / "mini.xz").write_bytes(lzma.compress(companion.read_bytes(), preset=0))
+    toolchain.run("objcopy", f"--add-section=.gnu_debugdata={folder}/mini.xz", path)
+    yield inputs.join(asked, path.read_bytes())
+
+    asked = start("-gdwarf-4", "-gsplit-dwarf")
+    (unit,) = folder.glob("*.dwo")
+    toolchain.run("llvm-dwp", unit, "-o", companion)
+    unit.unlink()
+    yield inputs.join(asked, path.read_bytes(), companion.read_bytes())

@@ -1,0 +1,52 @@
+"""Small libraries with inlined calls, and what the seeds take from them."""
+
+import io
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
+
+from tests.rigs import toolchain
+
+_SOURCE = """
+extern int outside(int);
+static inline __attribute__((always_inline)) int square(int n) { return n * outside(n); }
+static inline int checked(int n) {
+    if (__builtin_expect(n > 400, 0)) __builtin_trap();
+    return square(n) + square(n + 1);
+}
+static __attribute__((noinline)) int sum(int count) {
+    int total = 0;
+    for (int n = 0; n < count; n++) total += checked(n);
+    return total;
+}
+int aligned(int n) {
+    char fixed[64] __attribute__((aligned(64))), sized[n];
+    __asm__ volatile("" : : "r"(fixed), "r"(sized) : "memory");
+    return outside(n) + 1;
+}
+int entry(int n) { return sum(n) + checked(n); }
+"""
+_SMALL = ("-O2", "-shared", "-fPIC", "-nostdlib", "-Wl,-z,max-page-size=16,-z,norelro,--build-id")
+
+
+def library(path: Path, *flags: str, compiler: str = "gcc") -> Path:
+    return toolchain.build_text(path, _SOURCE, *_SMALL, *flags, compiler=compiler)
+
+
+def sections(path: Path) -> dict[str, tuple[int, bytes]]:
+    """From name to address and content, as it lies in the file."""
+    content = path.read_bytes()
+    return {
+        s.name: (s["sh_addr"], content[s["sh_offset"] :][: s["sh_size"]])
+        for s in ELFFile(io.BytesIO(content)).iter_sections()
+    }
+
+
+def code(path: Path, name: str = ".text") -> range:
+    start, content = sections(path).get(name, (0, b""))
+    return range(start, start + len(content))
+
+
+def addresses(path: Path) -> list[int]:
+    text = code(path)
+    return [*text[:: len(text) // 12], *code(path, ".plt")[-8::8]]

@@ -1,0 +1,28 @@
+"""Core files, all the way to a dump as text and as JSON."""
+
+import json
+
+import stackpeek
+from fuzz import inputs
+from fuzz.targets.words import mutate
+from stackpeek.formats.report_json import report_object
+from stackpeek.formats.report_text import report_pieces
+from stackpeek.formats.stack_text import Style
+from stackpeek.formats.terminal import Palette
+
+__all__ = ["GUIDES", "mutate", "run"]
+GUIDES = (
+    *(f"objects.core.{name}" for name in ("file", "notes", "compressed")),
+    *(f"objects.spaces.{name}" for name in ("core", "core_door", "memory_image", "layout")),
+    *("stacks.core", "stacks.unwind"),
+)
+
+
+def run(data: bytes) -> int:
+    path = inputs.as_file(data)
+    report = stackpeek.dump_core(
+        path, root=path.parent, locals=True, debug_info=False, download=False
+    )
+    json.dumps(report_object(report))
+    "".join(report_pieces(report, Style(Palette(False), True, False)))
+    return sum(bool(f.name) for thread in report.processes[0].threads for f in thread.frames)

@@ -1,0 +1,97 @@
+"""Python's threads, frames, values, tasks and greenlets, over memory that is garbage.
+
+An input is the build's number and the address of its runtime, the interpreter's .AsyncioDebug,
+and then blocks of memory, each after its address.
+"""
+
+import struct
+from collections.abc import Callable
+
+from fuzz.targets.words import mutate
+from stackpeek import _core
+from stackpeek.cpython.frames import FrameDecoder, chains_of
+from stackpeek.cpython.greenlets import suspended_greenlets
+from stackpeek.cpython.layout import layout_of, with_published
+from stackpeek.cpython.objects import ObjectReader
+from stackpeek.cpython.runtime import Runtime
+from stackpeek.cpython.tables import BUILDS
+from stackpeek.cpython.tasks import suspended_tasks
+from stackpeek.objects.cache import BinaryCache
+from stackpeek.objects.context import Context
+from stackpeek.objects.elf.binary import Binary
+from stackpeek.objects.elf.headers import Elf
+from stackpeek.objects.object_file import ObjectFile, Origin
+from stackpeek.objects.spaces.space import AddressSpace
+from stackpeek.stacks.capture import Plan
+from tests.rigs import forge
+
+__all__ = ["GUIDES", "mutate", "run"]
+GUIDES = tuple(
+    f"cpython.{name}"
+    for name in (
+        *("code", "dicts", "frames", "greenlets", "line_table", "objects", "runtime"),
+        *("tasks", "values"),
+    )
+)
+BLOCK = 64
+HEAD = struct.Struct("<QQ128s")
+RECORD = struct.Struct(f"<Q{BLOCK}s")
+_PAGE = 4096
+
+Read = Callable[[int, int], bytes]
+
+
+class _NoFiles(AddressSpace):
+    def __init__(self) -> None:
+        super().__init__(0)
+        self._set_mappings([])
+
+    _open = path_of = perf_map = None
+
+
+def run(data: bytes) -> int:
+    build, runtime, asyncio_offsets = HEAD.unpack_from(data.ljust(HEAD.size))
+    body = data[HEAD.size :]
+    pages: dict[int, bytearray] = {}
+    for address, block in RECORD.iter_unpack(body[: len(body) - len(body) % RECORD.size]):
+        number, offset = divmod(address - address % BLOCK, _PAGE)
+        if number not in pages:
+            pages[number] = bytearray(_PAGE)
+        pages[number][offset : offset + BLOCK] = block
+
+    def read(address: int, size: int) -> bytes:
+        number, offset = divmod(address, _PAGE)
+        found = b""
+        while len(found) < size and number in pages:
+            found += pages[number][offset : offset + size - len(found)]
+            number, offset = number + 1, 0
+        return found
+
+    return walk(BUILDS[build % len(BUILDS)], runtime, asyncio_offsets, read)
+
+
+def walk(build: str, address: int, asyncio_offsets: bytes, read: Read) -> int:
+    """What a dump with --locals and --tasks reads."""
+    layout = with_published(layout_of(build), build, read(address, 1000))
+    if layout is None:
+        return 0
+    sections = [forge.Section(".AsyncioDebug", asyncio_offsets)] * any(asyncio_offsets)
+    binary = Binary(Elf.of(memoryview(forge.elf(sections))))
+    file = ObjectFile("python", binary, None, Context(BinaryCache(), print), Origin("given"))
+    objects = ObjectReader(read, layout)
+    runtime = Runtime(objects, address, file, lambda _: None)
+    frames = []
+    for state in runtime.thread_states():
+        plan = Plan(tuple(chains_of(state.address, layout, True)), spans=runtime.spans(state))
+        _, chains, _ = _core.Copier(read, []).copy(0, plan)
+        frames += [call.frame for call in FrameDecoder(objects, True).decode(iter(chains)).calls]
+        runtime.holds_gil(state, objects)
+        runtime.is_collecting(state, objects)
+    runtime.thread_names()
+    tasks = []
+    if layout.generator_frame is not None:
+        tasks += suspended_tasks(runtime, _NoFiles(), True)
+    if layout.gc_generations is not None and runtime.imports("greenlet"):
+        tasks += suspended_greenlets(runtime, True)
+    frames += [frame for task in tasks for frame in task.frames]
+    return sum(frame.name is not None for frame in frames)

@@ -1,0 +1,10 @@
+"""Gsym files."""
+
+from fuzz.targets.tables import run_table
+from stackpeek import Symbolizer
+
+GUIDES = ("objects.tables.gsym", "objects.tables.reader")
+
+
+def run(data: bytes) -> int:
+    return run_table(Symbolizer.gsym, data)
