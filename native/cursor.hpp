@@ -90,9 +90,9 @@ class Cursor {
 
     // The text up to the next `terminator`, which is consumed too.
     Bytes string(char terminator = '\0') {
-        const size_t end = data_.find(terminator, offset_);
+        const size_t end = data_.substr(0, offset_ + kLongestString + 1).find(terminator, offset_);
         if (end == Bytes::npos) {
-            throw Corrupt("a string has no end");
+            throw Corrupt("a string has no end within 4 MiB");
         }
         const Bytes result = bytes(end - offset_);
         ++offset_;
@@ -111,6 +111,8 @@ class Cursor {
     [[nodiscard]] uint64_t end() const { return data_.size(); }
 
   private:
+    static constexpr uint64_t kLongestString = uint64_t{4} << 20U;
+
     void require(uint64_t count) const {
         if (count > remaining()) {
             overrun();

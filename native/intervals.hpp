@@ -1,6 +1,8 @@
 // A flat index from addresses to the intervals that cover them.
 #pragma once
 
+#include "cursor.hpp"
+
 #include <algorithm>
 #include <cstdint>
 #include <vector>
@@ -16,6 +18,16 @@ struct Range {
     }
 };
 
+// Any number of entries may name one long list of ranges, so a file's size is no bound on them.
+constexpr size_t kMostIntervals = size_t{1} << 24U;
+
+template <typename Item> void add_within_limit(std::vector<Item>& items, const Item& item) {
+    if (items.size() == kMostIntervals) {
+        throw Corrupt("a table has more than 16,777,216 address ranges");
+    }
+    items.push_back(item);
+}
+
 // Intervals may nest and overlap. Call `finish` between the last `add` and the first search.
 template <typename Value> class Intervals {
   public:
@@ -27,7 +39,7 @@ template <typename Value> class Intervals {
 
     void add(Range range, Value value) {
         if (range.start < range.end) {
-            items_.push_back({range, 0, value});
+            add_within_limit(items_, {range, 0, value});
         }
     }
 

@@ -3,7 +3,7 @@
 namespace stackpeek::cfi {
 namespace {
 
-constexpr unsigned kMostSteps = 10000; // an expression can branch backwards
+constexpr unsigned kMostSteps = 128; // it can loop, and runs for each register of each frame
 
 // clang-format off
 enum Operation : uint8_t {

@@ -6,6 +6,7 @@ namespace stackpeek::dwarf {
 namespace {
 
 constexpr size_t kMostFields = 256;
+constexpr size_t kMostAbbreviations = size_t{1} << 16U;
 
 Tag tag_of(uint64_t number) {
     switch (number) {
@@ -75,6 +76,9 @@ Attribute attribute_of(uint64_t number) {
 AbbreviationTable::AbbreviationTable(Cursor cursor, Encoding encoding, uint64_t only_code)
     : encoding_(encoding) {
     while (const uint64_t code = cursor.at_end() ? 0 : cursor.uleb()) {
+        if (abbreviations_.size() == kMostAbbreviations) {
+            throw Corrupt("a unit has more than 65,536 abbreviations");
+        }
         Abbreviation& abbreviation = abbreviations_.emplace_back();
         abbreviation.code = code;
         abbreviation.tag = tag_of(cursor.uleb());

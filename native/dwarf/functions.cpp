@@ -6,6 +6,8 @@ namespace stackpeek::dwarf {
 namespace {
 
 constexpr unsigned kLongestOriginChain = 16;
+constexpr size_t kDeepestNesting = 4096;
+constexpr size_t kMostInlinedCalls = size_t{1} << 20U;
 constexpr uint32_t kInOtherFunction = UINT32_MAX;
 
 // The linkage name if there is one, since only that says the namespace and the overload.
@@ -111,7 +113,7 @@ FunctionIndex::Tree FunctionIndex::read_tree(uint64_t offset) const {
             node = tree.nodes.size() - 1;
             read_ranges(unit_, entry, ranges);
             for (const Range range : ranges) {
-                tree.pieces.push_back({range, node});
+                add_within_limit(tree.pieces, {range, node});
             }
         } else {
             table.skip(cursor, *abbreviation);
@@ -119,6 +121,9 @@ FunctionIndex::Tree FunctionIndex::read_tree(uint64_t offset) const {
         }
         if (abbreviation->has_children) {
             parents.push_back(node);
+        }
+        if (parents.size() > kDeepestNesting || tree.nodes.size() > kMostInlinedCalls) {
+            throw Corrupt("a function has over 4,096 levels of scopes, or 1,048,576 inlined calls");
         }
     } while (!parents.empty() && !cursor.at_end());
     tree.nodes.shrink_to_fit();

@@ -3,6 +3,8 @@
 namespace stackpeek::dwarf {
 namespace {
 
+constexpr size_t kMostUnits = size_t{1} << 20U;
+
 enum UnitType : uint8_t { kCompile = 1, kType, kPartial, kSkeleton, kSplitCompile, kSplitType };
 
 template <typename Work> void once(std::mutex& mutex, std::atomic<bool>& done, const Work& work) {
@@ -145,6 +147,10 @@ DebugInfo::DebugInfo(const Sections& sections, Range code, const DebugInfo* supp
     : sections_(sections), code_(code), supplement_(supplement) {
     try {
         for (uint64_t offset = 0; offset < sections_.info.size();) {
+            if (units_.size() == kMostUnits) {
+                fault_ = "it has more than 1,048,576 units";
+                break;
+            }
             offset = units_.emplace_back(*this, offset).end();
         }
     } catch (const Corrupt&) {

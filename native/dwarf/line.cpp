@@ -4,6 +4,7 @@ namespace stackpeek::dwarf {
 namespace {
 
 constexpr unsigned kRowsPerCheckpoint = 32;
+constexpr uint64_t kLargestHeader = uint64_t{16} << 20U; // each byte may be a file, which takes 56
 
 enum Opcode : uint8_t {
     kExtended = 0,
@@ -52,6 +53,9 @@ void LineTable::read_header(Cursor& cursor) {
     program.skip(header_size);
     program_ = program.rest();
 
+    if (header_size > kLargestHeader) {
+        throw Corrupt("a line table has more than 16 MiB of file names");
+    }
     cursor.limit(header_size);
     instruction_size_ = cursor.u8();
     cursor.skip(encoding_.version >= 4 ? 2 : 1); // operations per instruction, default is_stmt

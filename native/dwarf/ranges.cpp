@@ -22,7 +22,7 @@ class Collector {
 
     void add(uint64_t start, uint64_t end) {
         if (start < end && file_.is_live(start)) {
-            ranges_.push_back({start, end});
+            add_within_limit(ranges_, {start, end});
         }
     }
 

@@ -34,6 +34,7 @@ class Code:
         )
         self._frame = Frame("python", name, file, qualname=qualname)
         self._line_table = objects.byte_string(word(header, layout.code_line_table))
+        self.size = len(self._line_table) + sum(len(text or "") for text in (name, file, qualname))
         self._frames: dict[int, Frame] = {}
 
     def through(self, objects: ObjectReader) -> "Code":

@@ -16,6 +16,7 @@ Records = tuple[list[tuple[int, bytes]], bool]
 
 _COPIED_VARIABLES = 48
 _COPIED_OF_A_VALUE = 256
+_BYTES_OF_CODE = 64 << 20
 
 
 class Call(NamedTuple):
@@ -73,6 +74,7 @@ class FrameDecoder:
         self._layout = objects.layout
         self._with_locals = with_locals
         self._codes: dict[int, Code] = {}
+        self._room = _BYTES_OF_CODE  # forged code objects may all share one vast line table
 
     def decode(
         self, chains: Iterator[Records], known: list[list[Call]] | None = None
@@ -129,8 +131,10 @@ class FrameDecoder:
         if self.is_shim(record):
             return []
         at = untagged(word(record, self._layout.frame_code))
-        with suppress(UnreadableError):
-            self._codes[at] = self._codes.get(at) or Code(self.objects, at)
+        if at not in self._codes and self._room > 0:
+            with suppress(UnreadableError):
+                self._codes[at] = Code(self.objects, at)
+                self._room -= self._codes[at].size
         return self.call_in(self._codes.get(at), address, record)
 
     def call_in(self, code: Code | None, address: int, record: bytes) -> list[Call]:

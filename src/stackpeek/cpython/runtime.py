@@ -9,6 +9,7 @@ from stackpeek.cpython.objects import ObjectReader, UnreadableError
 from stackpeek.objects.object_file import ObjectFile
 
 _MOST_THREADS = 1 << 17
+MOST_INTERPRETERS = 1 << 12
 _CONDITION_AND_MUTEX = 88
 
 
@@ -60,11 +61,11 @@ class Runtime:
     def shows_gil(self) -> bool:
         return self.layout.gil_locked is not None or self._current is not None
 
-    def _list(self, head: int, link: int) -> Iterator[int]:
+    def _list(self, head: int, link: int, most: int) -> Iterator[int]:
         seen: set[int] = set()
         with suppress(UnreadableError):  # a thread may exit under us
             item = self.objects.number(head)
-            while item and item not in seen and len(seen) < _MOST_THREADS:
+            while item and item not in seen and len(seen) < most:
                 seen.add(item)
                 yield item
                 item = self.objects.number(item + link)
@@ -72,16 +73,18 @@ class Runtime:
     def interpreters(self) -> list[int]:
         """The main one is last."""
         head = self._address + self.layout.runtime_interpreters
-        return list(self._list(head, self.layout.interpreter_next))
+        return list(self._list(head, self.layout.interpreter_next, MOST_INTERPRETERS))
 
     def thread_states(self) -> list[ThreadState]:
         layout, number = self.layout, self.objects.number
         states = []
-        interpreters = self.interpreters()
+        interpreters, room = self.interpreters(), _MOST_THREADS
         for interpreter in interpreters:
             gc = self.collector(interpreter)
             collecting = None if gc is None else gc + (layout.gc_collecting or 0)
-            for state in self._list(interpreter + layout.interpreter_threads, layout.thread_next):
+            head = interpreter + layout.interpreter_threads
+            for state in self._list(head, layout.thread_next, room):
+                room -= 1
                 with suppress(UnreadableError):
                     ident = number(state + layout.thread_ident)
                     tid = layout.thread_native_id and number(state + layout.thread_native_id)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from stackpeek.cpython.objects import ObjectReader, UnreadableError
+from stackpeek.cpython.runtime import MOST_INTERPRETERS
 from stackpeek.linux.memory import Memory
 from stackpeek.objects.object_file import ObjectFile
 
@@ -16,7 +17,6 @@ _SIGNATURE = re.compile(rb"Fatal Python error")
 _MOST_DATA = 64 << 20
 _MOST_CONSTANTS = 256 << 20
 _MOST_CANDIDATES = 1 << 18
-_MOST_INTERPRETERS = 1 << 12
 
 
 def may_hold_python(file: ObjectFile) -> bool:
@@ -69,7 +69,7 @@ def _listed(objects: ObjectReader, interpreter: int) -> list[int]:
     layout = objects.layout
     found: list[int] = []
     with suppress(UnreadableError):
-        while interpreter and len(found) < _MOST_INTERPRETERS:
+        while interpreter and len(found) < MOST_INTERPRETERS:
             thread = objects.number(interpreter + layout.interpreter_threads)
             following = objects.number(interpreter + layout.interpreter_next)
             if thread or not following:  # an idle subinterpreter may have no thread

@@ -19,7 +19,7 @@ _WRAPPERS = (
     "async_generator_athrow",
     "anext_awaitable",
 )
-_LONGEST_CHAIN = 10_000
+_LONGEST_CHAIN = 100_000
 _LARGEST_TASK = 512
 _AFTER_AWAIT = 2  # the argument of RESUME; less means a start, or a plain yield
 
@@ -133,7 +133,9 @@ class _TaskReader:
 
     def _await_chain(self, awaited: int) -> Iterator[Frame]:
         objects, layout = self._objects, self._layout
-        for _ in range(_LONGEST_CHAIN):
+        seen: set[int] = set()
+        while awaited not in seen and len(seen) < _LONGEST_CHAIN:
+            seen.add(awaited)
             if self._type(awaited) in _WRAPPERS:
                 awaited = objects.first_member(awaited)
                 continue

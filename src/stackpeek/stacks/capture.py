@@ -46,10 +46,13 @@ class Capture(NamedTuple):
     """Why the thread could not be stopped."""
     loss: str | None = None
     """Why some of its memory may be missing."""
+    most_frames: int = MOST_FRAMES
 
     @property
     def is_too_deep(self) -> bool:
-        return any(len(records) >= MOST_FRAMES for records, _ in self.copy.chains)
+        return any(
+            len(records) >= self.most_frames and not whole for records, whole in self.copy.chains
+        )
 
 
 class Capturer(Protocol):

@@ -1,5 +1,7 @@
 """The stacks of all threads in a core file."""
 
+from bisect import bisect_right
+
 from stackpeek import _core
 from stackpeek.cpython.discovery import find_python
 from stackpeek.linux import pthreads
@@ -23,6 +25,7 @@ class CoreCapturer:
         self._space = space
         self._registers = dict(core.notes.threads)
         self._copier = _core.Copier(space.read, sorted(mapping.end for mapping in space.mappings))
+        self._writable = [mapping for mapping in space.mappings if mapping.writable]
         self.ns_tids = {tid: tid for tid in self._registers}
         # gcore writes the ids that it sees. The C library has those that the process saw.
         if (at := core.architecture.prstatus_thread_pointer) is not None:
@@ -47,8 +50,8 @@ class CoreCapturer:
 
     def _within_stack(self, position: int) -> int:
         """After an overflow, the stack pointer lies below the stack."""
-        above = (m.start for m in self._space.mappings if m.writable and m.end > position)
-        return max(position, next(above, 0))
+        above = bisect_right(self._writable, position, key=lambda mapping: mapping.end)
+        return max([position, *(mapping.start for mapping in self._writable[above : above + 1])])
 
     def may_stop(self, tid: int, capture: Capture) -> bool:
         return False

@@ -4,10 +4,15 @@ import posixpath
 from collections.abc import Collection, Mapping
 
 from stackpeek.model import Miss, Symbol
-from stackpeek.stacks.capture import MOST_FRAMES
+from stackpeek.stacks.capture import MOST_FRAMES, Capture
 from stackpeek.stacks.reader import RawThread
+from stackpeek.stacks.unwind import MOST_SIGNALS
 
-_TOO_DEEP = f"it is deeper than {MOST_FRAMES:,} frames"
+
+def _too_deep(capture: Capture) -> str:
+    is_shared = capture.most_frames < MOST_FRAMES
+    why = ", and other stacks took the rest of what one dump holds" * is_shared
+    return f"it is deeper than {capture.most_frames:,} frames{why}"
 
 
 def _where(found: Symbol | Miss) -> str:
@@ -22,7 +27,7 @@ def truncation(
         return "the thread has exited"
     reasons = [_native_truncation(thread, names, missing)]
     if not all(each.stack.complete for each in thread.python):
-        loss = _TOO_DEEP if thread.capture.is_too_deep else thread.capture.loss
+        loss = _too_deep(thread.capture) if thread.capture.is_too_deep else thread.capture.loss
         reasons.append(loss or "some Python frames are damaged, or changed as they were read")
     return "; ".join(dict.fromkeys(filter(None, reasons))) or None
 
@@ -56,7 +61,8 @@ def _native_truncation(
         "lacks-memory": f"the frame of {where} leads outside the stack",
         "unknown-code": f"the return address above {where} is not in any code",
         "corrupt": f"the unwind information of {where} is damaged",
-        "too-deep": _TOO_DEEP,
+        "too-deep": _too_deep(capture),
+        "too-many-signals": f"it has more than {MOST_SIGNALS} nested signal handlers",
     }[walk.end]
 
 

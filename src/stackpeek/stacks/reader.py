@@ -7,13 +7,16 @@ from stackpeek.cpython.objects import ObjectReader
 from stackpeek.cpython.runtime import Runtime, ThreadState
 from stackpeek.linux.architecture import X86_64
 from stackpeek.linux.memory import Memory, Snapshot
+from stackpeek.stacks.allowance import LARGEST_STACK, Allowance, frames_of_each
 from stackpeek.stacks.capture import Capture, Capturer, Plan
 from stackpeek.stacks.request import Request
 from stackpeek.stacks.states import is_own
 from stackpeek.stacks.unwind import StackWalker, Walk
 
 _MOST_CAPTURES = 5
-_STACK_GROWTH = 8
+_MOST_ENLARGEMENTS = 8
+_MOST_OTHER_STACKS = 4
+_TOO_LARGE = "its stack is larger than one dump holds"
 
 
 class Interpreted(NamedTuple):
@@ -54,24 +57,30 @@ class ThreadReader:
 
     def read(self, states: dict[int, list[ThreadState]]) -> dict[int, RawThread]:
         """Read the threads with these ids and Python states, less those that exit meanwhile."""
-        plans = {tid: self._plan(own) for tid, own in states.items()}
+        allowance = Allowance(len(states))
+        plans = {tid: self._plan(allowance.share, own) for tid, own in states.items()}
         # All are captured before any is unwound, which opens files: the pictures lie close in time.
         first = self._capturer.capture(plans)
         self._walker.note_changes()
         return {
-            tid: self._complete(tid, plans[tid], states[tid], self._decode(capture, states[tid]))
+            tid: self._complete(tid, plans[tid], states[tid], capture, allowance)
             for tid, capture in first.items()
             if capture is not None
         }
 
-    def _plan(self, states: list[ThreadState]) -> Plan:
+    def _plan(self, share: Plan, states: list[ThreadState]) -> Plan:
         runtime, with_locals = self._runtime, self._request.locals or self._request.is_repeated
         if runtime is None:
-            return Plan()
+            return share
         chains = (c for s in states for c in chains_of(s.address, runtime.layout, with_locals))
-        return Plan(tuple(chains), spans=tuple(span for s in states for span in runtime.spans(s)))
+        return share._replace(
+            chains=tuple(chains),
+            record_limit=frames_of_each(share.record_limit, len(states)),
+            spans=tuple(span for s in states for span in runtime.spans(s)),
+        )
 
-    def _decode(self, capture: Capture, states: list[ThreadState]) -> RawThread:
+    def _decode(self, capture: Capture, plan: Plan, states: list[ThreadState]) -> RawThread:
+        capture = capture._replace(most_frames=plan.record_limit)
         # Only its native frames say what kind of lock a thread waits for.
         is_locked = capture.sleep is not None and capture.sleep.call in ("futex", "restart_syscall")
         is_wanted = self._request.native or is_locked
@@ -96,22 +105,26 @@ class ThreadReader:
         return RawThread(capture, walk, python)
 
     def _complete(
-        self, tid: int, plan: Plan, states: list[ThreadState], thread: RawThread
+        self, tid: int, plan: Plan, states: list[ThreadState], first: Capture, allowance: Allowance
     ) -> RawThread:
-        for _ in range(_MOST_CAPTURES - 1):
-            walk, stop = thread.walk, False
-            end = walk.end if self._request.native else "complete"
-            if end == "lacks-register" and self._capturer.may_stop(tid, thread.capture):
-                stop = True
-            elif end == "lacks-memory" and (wider := _widened(plan, thread)):
-                plan = wider
-            elif thread.capture.is_too_deep or all(each.stack.complete for each in _own(thread)):
+        thread, retries = self._decode(first, plan, states), _MOST_CAPTURES - 1
+        for _ in range(retries + _MOST_ENLARGEMENTS):
+            end = thread.walk.end if self._request.native else "complete"
+            stop = end == "lacks-register" and self._capturer.may_stop(tid, thread.capture)
+            if not stop and (larger := _enlarged(plan, thread, end, allowance, len(states))):
+                plan = larger
+            elif retries and (stop or _is_torn(thread)):
+                retries -= 1
+            else:
                 break
             again = self._capturer.again(tid, plan, stop)
             if again is None:
                 break
             self._walker.note_changes()
-            thread = self._decode(again, states)
+            thread = self._decode(again, plan, states)
+        allowance.charge(thread.capture, len(thread.walk.frames))
+        if thread.walk.end == "lacks-memory" and _is_full(plan, thread):
+            thread = thread._replace(capture=thread.capture._replace(loss=_TOO_LARGE))
         return self._with_inferred_frame_pointer(thread._replace(python=_own(thread)))
 
     def _with_inferred_frame_pointer(self, thread: RawThread) -> RawThread:
@@ -129,13 +142,39 @@ def _own(thread: RawThread) -> list[Interpreted]:
     return [each for each in thread.python if is_own(each.state, each.stack, thread.capture)]
 
 
-def _widened(plan: Plan, thread: RawThread) -> Plan | None:
-    """A plan that copies what the walk lacked: a deeper stack, or the one under a signal stack."""
-    position = thread.walk.frames[-1].stack_pointer
+def _is_torn(thread: RawThread) -> bool:
+    return not thread.capture.is_too_deep and not all(each.stack.complete for each in _own(thread))
+
+
+def _is_full(plan: Plan, thread: RawThread) -> bool:
+    """Whether the walk lacked what lies above a copy that the plan had ended."""
+    return any(
+        len(data) >= plan.stack_limit and start + len(data) <= thread.walk.address + 8
+        for start, data in thread.capture.copy.stacks
+        if start <= thread.walk.frames[-1].stack_pointer <= start + len(data)
+    )
+
+
+def _enlarged(
+    plan: Plan, thread: RawThread, end: str, allowance: Allowance, states: int
+) -> Plan | None:
+    """A plan that copies what was lacking: more frames, more stack, or another stack."""
+    if end == "lacks-memory" and (wider := _widened(plan, thread, allowance)):
+        return wider
+    is_cut = end == "too-deep" or thread.capture.is_too_deep
+    return allowance.deeper(plan, states) if is_cut else None
+
+
+def _widened(plan: Plan, thread: RawThread, allowance: Allowance) -> Plan | None:
+    position, lacking = thread.walk.frames[-1].stack_pointer, thread.walk.address
     stacks = thread.capture.copy.stacks
-    is_copied = any(start <= position < start + len(data) for start, data in stacks)
-    if not is_copied and position not in plan.other_stacks:
-        return plan._replace(other_stacks=(*plan.other_stacks, position))
-    if any(len(data) >= plan.stack_limit for _, data in stacks):
-        return plan._replace(stack_limit=plan.stack_limit * _STACK_GROWTH)
-    return None
+    if not any(start <= position <= start + len(data) for start, data in stacks):
+        other = position  # the stack under a signal stack
+    elif not _is_full(plan, thread):
+        return None
+    elif lacking - position > LARGEST_STACK:
+        other = lacking  # above a frame with a vast array
+    else:
+        return allowance.wider(plan)
+    is_new = other not in plan.other_stacks and len(plan.other_stacks) < _MOST_OTHER_STACKS
+    return plan._replace(other_stacks=(*plan.other_stacks, other)) if is_new else None

@@ -7,6 +7,8 @@ from stackpeek.linux.architecture import Architecture
 from stackpeek.linux.memory import Memory
 from stackpeek.stacks.capture import Capture
 
+_MOST_TRIALS = 1 << 17
+
 
 def states_by_thread(
     tids: dict[int, int], runtime: Runtime | None, memory: Memory, architecture: Architecture
@@ -25,11 +27,17 @@ def states_by_thread(
         for state in runtime.thread_states()
     ]
     in_main = {state.ns_tid for state in everyone if state.is_main}
+    doubtful = _MOST_TRIALS // max(len(states), 1)
     for state in everyone:
         own = tids.get(state.ns_tid or 0)
         is_sure = state.is_main or state.ns_tid not in in_main
-        for tid in [own] if own and is_sure else states:
-            states[tid].append(state)
+        if own and is_sure:
+            states[own].append(state)
+        elif (doubtful := doubtful - 1) >= 0:
+            for each in states.values():
+                each.append(state)
+        elif own:
+            states[own].append(state)
     # The GIL's holder comes first, so that it is read before the GIL changes hands.
     holders = {state for state in everyone if runtime.holds_gil(state, runtime.objects)}
     return dict(sorted(states.items(), key=lambda item: holders.isdisjoint(item[1])))

@@ -7,10 +7,10 @@ from stackpeek import _core
 from stackpeek.linux.architecture import Architecture
 from stackpeek.linux.maps import Mapping
 from stackpeek.objects.spaces.space import AddressSpace
-from stackpeek.stacks.capture import MOST_FRAMES, Capture
+from stackpeek.stacks.capture import Capture
 
 _HEADERS = 800  # holds the build ID. Code, in which a debugger may put breakpoints, comes later
-_MOST_SIGNALS = 64
+MOST_SIGNALS = 64
 _PAGE_FAULT = 14
 _SYSCALL = b"\x0f\x05"
 
@@ -36,7 +36,7 @@ class Walk(NamedTuple):
     frames: list[NativeFrame]
     """Innermost first."""
     end: str
-    """As `_core.Unwinder.unwind` has it."""
+    """As `_core.Unwinder.unwind` has it, or "too-many-signals"."""
     address: int = 0
     """Where it could not go on."""
 
@@ -75,13 +75,16 @@ class StackWalker:
         if capture.pc is None:
             return Walk([], "lacks-register")
         frames: list[NativeFrame] = []
-        start: _Start | None = capture.pc, capture.registers
-        for _ in range(_MOST_SIGNALS):
-            if start is None:
-                break
-            walk, start = self._up_to_a_signal(start, capture)
+        start = capture.pc, capture.registers
+        for _ in range(MOST_SIGNALS + 1):
+            walk, resumed = self._up_to_a_signal(start, capture)
             frames += walk.frames
-        return walk._replace(frames=frames)
+            if len(frames) > capture.most_frames:
+                return Walk(frames[: capture.most_frames], "too-deep")
+            if resumed is None:
+                return walk._replace(frames=frames)
+            start = resumed
+        return Walk(frames, "too-many-signals")
 
     def _up_to_a_signal(self, start: _Start, capture: Capture) -> tuple[Walk, _Start | None]:
         """With the registers to go on from, where the core cannot get past a signal by itself."""
@@ -102,8 +105,8 @@ class StackWalker:
 
     def _unwind(self, pc: int, registers: dict[int, int], capture: Capture) -> Walk:
         while True:
-            stacks = capture.copy.stacks
-            frames, end, address = self._unwinder.unwind(pc, registers, stacks, MOST_FRAMES)
+            stacks, most = capture.copy.stacks, capture.most_frames
+            frames, end, address = self._unwinder.unwind(pc, registers, stacks, most)
             if end != "unknown-code" or not self._declare_code(address):
                 return Walk(list(map(NativeFrame._make, frames)), end, address)
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from stackpeek.objects.tables.breakpad import Breakpad
     from stackpeek.objects.tables.gsym import Gsym
 
+_LARGEST_TABLE = 16 << 30
+
 
 class PerfMapNamer(Namer):
     def __init__(self, path: str, warn: Callable[[str], None]) -> None:
@@ -44,7 +46,11 @@ class TableNamer(Namer):
         self._path = path
         with open_named(path) as file:
             try:
-                self._mapping: _core.MappedFile = map_file(file, os.fstat(file.number).st_size)
+                if (size := os.fstat(file.number).st_size) > _LARGEST_TABLE:
+                    raise BadFileError(
+                        f"is larger than {_LARGEST_TABLE >> 30} GiB. Give the ELF file instead"
+                    )
+                self._mapping: _core.MappedFile = map_file(file, size)
                 self._table = kind(memoryview(self._mapping))
             except BadFileError as error:
                 raise BadFileError(f"{path} {error}.") from None

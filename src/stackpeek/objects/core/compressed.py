@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from stackpeek.errors import BadFileError
 from stackpeek.linux.descriptor import Descriptor
+from stackpeek.objects.elf.headers import MAGIC
 
 _CHUNK = 1 << 16
 _ZEROS = bytes(_CHUNK)
@@ -66,6 +67,8 @@ def _copy(reader: _Reader, copy: int, path: str) -> None:
             written = len(chunk) if chunk == _ZEROS else 0
             while written < len(chunk):
                 written += os.pwrite(copy, chunk[written:], size + written)
+            if size == 0 and not chunk.startswith(MAGIC[: len(chunk)]):
+                break  # this much shows that it is no core
             size += written
     except EOFError:  # what came before is sound, and the core then says that it is cut short
         pass

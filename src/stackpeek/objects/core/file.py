@@ -31,8 +31,7 @@ class CoreFile:
         self.segments = sorted(elf.loads, key=lambda segment: segment.address)
         self._starts = [segment.address for segment in self.segments]
         self.whole_size = max((s.offset + s.file_size for s in elf.segments), default=0)
-        areas = [self._at(s.offset, s.file_size) for s in elf.segments if s.type == PT_NOTE][:16]
-        self.notes = Notes(b"".join(areas), self.architecture)
+        self.notes = self._read_notes([s for s in elf.segments if s.type == PT_NOTE][:16])
         if not self.notes.threads:
             raise BadFileError(
                 f"{path} is cut short, and has lost the list of its threads. Make it again, with "
@@ -61,6 +60,15 @@ class CoreFile:
                 f"{self.path} is not from an x86-64 or aarch64 program. Open it with gdb."
             )
         return elf
+
+    def _read_notes(self, areas: list[Segment]) -> Notes:
+        try:
+            if sum(min(area.file_size, self.size) for area in areas) > _LARGEST_READ:
+                raise BadFileError(f"has more than {_LARGEST_READ >> 30} GiB of notes")
+            notes = b"".join(self._at(area.offset, area.file_size) for area in areas)
+            return Notes(notes, self.architecture)
+        except BadFileError as error:
+            raise BadFileError(f"{self.path} {error}. Open it with gdb.") from None
 
     def _at(self, offset: int, size: int) -> bytes:
         size = min(size, self.size - offset, _LARGEST_READ)

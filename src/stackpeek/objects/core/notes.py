@@ -6,6 +6,7 @@ import struct
 from contextlib import suppress
 from typing import NamedTuple
 
+from stackpeek.errors import BadFileError
 from stackpeek.linux.architecture import Architecture
 from stackpeek.model import Crash
 from stackpeek.objects.elf.headers import c_string, parse_notes
@@ -26,6 +27,9 @@ _FAULTS = {
     "SIGILL": ("the processor lacks the instruction", "the processor lacks the instruction"),
 }
 _BY_KERNEL = 0x80
+_MOST_THREADS = 1 << 17
+_MOST_NOTES = 16 * _MOST_THREADS
+_MOST_FILES = 1 << 21
 
 
 class CoreThread(NamedTuple):
@@ -41,6 +45,11 @@ class MappedPart(NamedTuple):
     path: str
 
 
+def _require(count: int, most: int, things: str) -> None:
+    if count > most:
+        raise BadFileError(f"has more than {most:,} {things}")
+
+
 class Notes:
     def __init__(self, notes: bytes, architecture: Architecture) -> None:
         self.threads: list[CoreThread] = []
@@ -51,7 +60,8 @@ class Notes:
         self.name = self.arguments = ""
         self._signal = 0
         self._details: tuple[int, ...] | None = None
-        for owner, kind, content in parse_notes(notes, 4):
+        for count, (owner, kind, content) in enumerate(parse_notes(notes, 4), 1):
+            _require(count, _MOST_NOTES, "notes")
             with suppress(struct.error):
                 if owner == b"CORE\0":
                     self._take(kind, content, architecture)
@@ -63,17 +73,19 @@ class Notes:
             registers = struct.unpack_from(f"<{count}Q", content, _STATUS.size)
             self._signal = self._signal if self.threads else number
             self.threads.append(CoreThread(tid, list(registers)))
+            _require(len(self.threads), _MOST_THREADS, "threads")
         elif kind == _PRPSINFO:
             self.pid, name, arguments = _PROCESS.unpack_from(content)
             self.name, self.arguments = c_string(name), c_string(arguments)
         elif kind == _AUXV:
-            self.auxiliary = dict(struct.iter_unpack("<QQ", content))
+            self.auxiliary = dict(struct.iter_unpack("<QQ", content[:4096]))
         elif kind == _SIGINFO:
             self._details = self._details or _SIGNAL.unpack_from(content)
         elif kind == _FILE:
             count, page = struct.unpack_from("<QQ", content)
+            _require(count, _MOST_FILES, "mappings of files")
             spans = struct.iter_unpack("<QQQ", content[16 : 16 + 24 * count])
-            paths = os.fsdecode(content[16 + 24 * count :]).split("\0")
+            paths = os.fsdecode(content[16 + 24 * count :]).split("\0", count)
             self.files = [
                 MappedPart(start, end, pages * page, path)
                 for (start, end, pages), path in zip(spans, paths, strict=False)

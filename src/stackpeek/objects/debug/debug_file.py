@@ -4,12 +4,15 @@ import posixpath
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from stackpeek.errors import BadFileError
 from stackpeek.linux.root import Root
 from stackpeek.objects.context import SYSTEM_DEBUG_DIR, Context
 from stackpeek.objects.debug import search
 from stackpeek.objects.debug.search import Found, Place, Search
 from stackpeek.objects.elf.binary import Binary, FileBinary
 from stackpeek.objects.elf.headers import Elf, c_string
+
+_LARGEST_CHECKSUMMED = 16 << 30
 
 
 class _DebugLink(NamedTuple):
@@ -71,4 +74,8 @@ def _fits(binary: Binary, link: _DebugLink | None, candidate: FileBinary) -> boo
         return binary.elf.build_id == candidate.elf.build_id
     from isal import isal_zlib
 
+    if len(candidate.content) > _LARGEST_CHECKSUMMED:
+        raise BadFileError(
+            f"has no build ID, and more than {_LARGEST_CHECKSUMMED >> 30} GiB to check"
+        )
     return link is not None and isal_zlib.crc32(candidate.content) == link.checksum

@@ -79,6 +79,7 @@ class Search:
             try:
                 with place.root.open(place.path) as file:
                     candidate = self._cache.load(file)
+                is_it = belongs(candidate)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError as error:
@@ -87,7 +88,7 @@ class Search:
             except BadFileError as error:
                 self.refusals.append(f"{place} {error}")
             else:
-                if belongs(candidate):
+                if is_it:
                     yield Found(candidate, place)
                 else:
                     self.refusals.append(f"{place} is from another build than the one needed")

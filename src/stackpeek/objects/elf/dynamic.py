@@ -9,6 +9,7 @@ from stackpeek.objects.elf.headers import PT_DYNAMIC, Elf
 _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_GNU_HASH = 4, 5, 6, 10, 0x6FFFFEF5
 _MOST_ENTRIES = 4096
 _LONGEST_CHAIN = 1 << 16
+_MOST_BUCKETS = 1 << 24
 
 
 def read_dynamic_symbols(
@@ -38,7 +39,7 @@ def read_dynamic_symbols(
 
 
 def _words(elf: Elf, address: int, count: int) -> tuple[int, ...]:
-    data = elf.read_at(address, 4 * count)
+    data = elf.read_at(address, 4 * min(count, _MOST_BUCKETS))
     if len(data) != 4 * count:
         raise BadFileError("has a damaged hash table")
     return struct.unpack(f"<{count}I", data)

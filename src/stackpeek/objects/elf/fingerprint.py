@@ -8,6 +8,7 @@ from stackpeek.objects.pace import Paced
 _HEAD = 1024
 _MOST_NOTES = 8
 _SAMPLE = 1 << 20
+_MOST_CHECKED = 256 << 20
 _SHT_STRTAB = 3
 
 
@@ -33,8 +34,8 @@ class Fingerprint:
 
 
 def _sources_of_names(elf: Elf, content: memoryview) -> list[memoryview]:
-    """The symbol tables whole, and the start of debug sections, which may have gigabytes."""
-    parts, room = [], len(content)  # forged sections may overlap
+    """The symbol tables, and the start of debug sections, which may have gigabytes."""
+    parts, room = [], min(len(content), _MOST_CHECKED)  # forged sections may overlap
     for section in elf.sections:
         is_table = section.type in (SHT_SYMTAB, SHT_DYNSYM, _SHT_STRTAB)
         if is_table or not section.flags & SHF_ALLOC or section.name.endswith(".gopclntab"):

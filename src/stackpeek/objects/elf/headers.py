@@ -20,6 +20,9 @@ SHF_ALLOC, SHF_EXECINSTR, SHF_COMPRESSED = 0x2, 0x4, 0x800
 _NT_GNU_BUILD_ID = 3
 _SHN_XINDEX = _PN_XNUM = 0xFFFF
 _MOST_SECTIONS = 1 << 20
+_MOST_SEGMENTS = 1 << 21
+_MOST_ROWS = 1 << 22
+_LARGEST_SECTION = 16 << 30
 _LONGEST_NOTES = 1 << 16
 _LONGEST_SECTION_NAME = 256
 
@@ -80,7 +83,9 @@ class Elf:
         if (
             count == _PN_XNUM and self.type == ET_CORE
         ):  # the number is in the first section's header
-            count = min(self.table(f"<{12 + 4 * self.word_size}xI", fields[4], 1)[0][0], 1 << 22)
+            count = self.table(f"<{12 + 4 * self.word_size}xI", fields[4], 1)[0][0]
+        if count > _MOST_SEGMENTS:
+            raise BadFileError(f"has more than {_MOST_SEGMENTS:,} segments")
         self.segments = self._read_segments(fields[3], count)
         self.loads = [segment for segment in self.segments if segment.type == PT_LOAD]
         self.sections: list[Section] = []
@@ -96,6 +101,8 @@ class Elf:
         return cls(lambda offset, count: content[offset : offset + count])
 
     def table(self, layout: str, offset: int, count: int) -> list[tuple[int, ...]]:
+        if count > _MOST_ROWS:
+            raise BadFileError(f"has a table of more than {_MOST_ROWS:,} entries")
         size = struct.calcsize(layout) * count
         return list(struct.iter_unpack(layout, self.exactly(offset, size)))
 
@@ -103,6 +110,8 @@ class Elf:
         data = self.read(offset, size)
         if len(data) != size:
             raise BadFileError("is cut short")
+        if size > _LARGEST_SECTION:  # a sparse file costs its maker nothing
+            raise BadFileError(f"has a section of more than {_LARGEST_SECTION >> 30} GiB")
         return data
 
     def _read_segments(self, offset: int, count: int) -> list[Segment]:

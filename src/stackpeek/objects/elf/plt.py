@@ -4,12 +4,16 @@ import re
 import struct
 from collections.abc import Callable, Iterator
 
-from stackpeek.objects.elf.headers import SHT_DYNSYM, Elf, Section
+from stackpeek.errors import BadFileError
+from stackpeek.objects.elf.headers import SHT_DYNSYM, Elf
 
 _SHT_RELA, _SHT_REL = 4, 9
 _GLOBAL_FUNCTION = 0x12
 _STT_GNU_IFUNC = 10
 _LONGEST_NAME = 1 << 14
+_LARGEST_PLT = 16 << 20
+_MOST_TEXT = 64 << 20
+_MOST_RELOCATIONS = 1 << 24
 # endbr, mold's index in r11 or ecx, the bnd prefix, and a jump through memory.
 _X86_STUB = re.compile(
     rb"(?:\xf3\x0f\x1e.)?(?:\x41\xbb....|\xb9....)?\xf2?\xff([\x25\xa3])(....)", re.DOTALL
@@ -55,6 +59,10 @@ def symbols(elf: Elf) -> tuple[memoryview, memoryview]:
     """A 64-bit symbol table and its strings. Names end in "$plt", as mold spells them."""
     stubs = []
     for section in elf.stub_sections if elf.machine in _STUBS else ():
+        if section.size > _LARGEST_PLT:
+            raise BadFileError(
+                f"has a section {section.name} of more than {_LARGEST_PLT >> 20} MiB"
+            )
         code = bytes(elf.exactly(section.offset, section.size))
         found = list(_STUBS[elf.machine](elf, section.address, code))
         ends = [start for start, _, _ in found[1:]] + [section.address + section.size]
@@ -62,13 +70,16 @@ def symbols(elf: Elf) -> tuple[memoryview, memoryview]:
     names = _slot_names(elf, {slot for _, _, slot in stubs})
     table, strings = bytearray(), bytearray(b"\0")
     for start, size, slot in stubs:
-        if name := names.get(slot):
+        if name := bytes(names.get(slot, b"")).partition(b"\0")[0]:
             table += struct.pack("<IBxHQQ", len(strings), _GLOBAL_FUNCTION, 1, start % 2**64, size)
             strings += name + b"$plt\0"
+            if len(strings) > _MOST_TEXT:
+                raise BadFileError(f"has more than {_MOST_TEXT >> 20} MiB of names in its PLT")
     return memoryview(bytes(table)), memoryview(bytes(strings))
 
 
-def _slot_names(elf: Elf, slots: set[int]) -> dict[int, bytes]:
+def _slot_names(elf: Elf, slots: set[int]) -> dict[int, memoryview]:
+    """For each slot, the strings from its name on."""
     dynamic = next((section for section in elf.sections if section.type == SHT_DYNSYM), None)
     if dynamic is None or dynamic.link >= len(elf.sections):
         return {}
@@ -76,20 +87,24 @@ def _slot_names(elf: Elf, slots: set[int]) -> dict[int, bytes]:
     rows = elf.table(layout, dynamic.offset, dynamic.size // struct.calcsize(layout))
     entries = rows if elf.is_64_bit else [(name, kind, value) for name, value, kind in rows]
     strings = elf.sections[dynamic.link]
-    text = bytes(elf.exactly(strings.offset, strings.size))
+    text = elf.exactly(strings.offset, strings.size)
     # A library's call to its own indirect function names no symbol, only the resolver's address.
     resolvers = {value: name for name, kind, value in entries if kind & 0xF == _STT_GNU_IFUNC}
     names = {}
-    for section in elf.sections:
-        for slot, info, *addend in _relocations(elf, section):
-            if slot in slots:
-                number = info >> (32 if elf.is_64_bit else 8)
-                at = entries[number][0] if 0 < number < len(entries) else resolvers.get(sum(addend))
-                names[slot] = text[at : at + _LONGEST_NAME].partition(b"\0")[0] if at else b""
+    for slot, info, *addend in _relocations(elf):
+        if slot in slots:
+            number = info >> (32 if elf.is_64_bit else 8)
+            at = entries[number][0] if 0 < number < len(entries) else resolvers.get(sum(addend))
+            names[slot] = text[at : at + _LONGEST_NAME] if at else text[:0]
     return names
 
 
-def _relocations(elf: Elf, section: Section) -> Iterator[tuple[int, ...]]:
-    if section.type in (_SHT_RELA, _SHT_REL) and section.address:
-        row = struct.Struct(f"<{3 if section.type == _SHT_RELA else 2}{elf.word}")
-        yield from row.iter_unpack(elf.exactly(section.offset, section.size // row.size * row.size))
+def _relocations(elf: Elf) -> Iterator[tuple[int, ...]]:
+    room = _MOST_RELOCATIONS  # forged sections may overlap
+    for section in elf.sections:
+        if section.type in (_SHT_RELA, _SHT_REL) and section.address:
+            row = struct.Struct(f"<{3 if section.type == _SHT_RELA else 2}{elf.word}")
+            count = section.size // row.size
+            if (room := room - count) < 0:
+                raise BadFileError(f"has more than {_MOST_RELOCATIONS:,} relocations")
+            yield from row.iter_unpack(elf.exactly(section.offset, count * row.size))

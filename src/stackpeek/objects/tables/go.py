@@ -33,6 +33,10 @@ _HOMES = (".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro")
 _INLINE_TABLE, _INLINE_TREE = 2, 3
 _NO_DATA = 0xFFFFFFFF
 _DEEPEST = 1000
+_MOST_FUNCTIONS = 1 << 24
+_MOST_STEPS = 1 << 18
+_MOST_SEARCHED = 1 << 30
+_MOST_TRIED = 1 << 12
 # Words of the runtime's moduledata. Those after the text's start move from version to version.
 _TEXT, _LAST_WORD = 22, 56
 _DAMAGE = (IndexError, struct.error)
@@ -51,7 +55,7 @@ def find_go_table(elf: Elf) -> "GoTable | None":
     """An external linker merges the table into other data, so it is sought by its header."""
     for section in filter(None, map(elf.section, _HOMES)):
         content = elf.exactly(section.offset, section.size)
-        for header in islice(_HEADER.finditer(content), 16):
+        for header in islice(_HEADER.finditer(content, 0, _MOST_SEARCHED), 16):
             if header[0][0] not in _FORMATS:
                 if header.start() == 0:
                     raise BadFileError("is from a Go older than 1.18, whose table is not read")
@@ -77,9 +81,9 @@ def _modules(elf: Elf, table: int) -> Iterator[list[int]]:
     pointers = {slot: addend for slot, _, addend in rows}
     starts = [slot for slot, addend in pointers.items() if addend == table]
     wanted = re.compile(re.escape((table % 2 ** (8 * size)).to_bytes(size, "little")))
-    for load in elf.loads:
-        if load.writable:
-            starts += [load.address + m.start() for m in wanted.finditer(elf.read_at(load.address))]
+    for load in [load for load in elf.loads if load.writable][:16]:
+        found = wanted.finditer(elf.read_at(load.address, _MOST_SEARCHED))
+        starts += [load.address + match.start() for match in islice(found, 16)]
     for start in starts[:16]:
         slots = range(start, start + _LAST_WORD * size, size)
         yield [pointers.get(s) or int.from_bytes(elf.read_at(s, size), "little") for s in slots]
@@ -95,6 +99,8 @@ class GoTable:
         )
         if module[1] != module[0] + offsets[0] or 8 * count + 8 > len(self._functions):
             raise IndexError("this is no moduledata")
+        if count > _MOST_FUNCTIONS:
+            raise BadFileError(f"has more than {_MOST_FUNCTIONS:,} Go functions")
         self._text = module[_TEXT]
         self._index = self._functions[: 8 * count + 8].cast("I")  # pairs of entry and record
         self._entries = self._index[::2]
@@ -118,7 +124,7 @@ class GoTable:
 
     def _holds_trees(self, trees: memoryview) -> bool:
         """Whether each of the first functions finds an inlined call with a whole name there."""
-        functions = map(self._function, range(len(self._entries) - 1))
+        functions = map(self._function, range(len(self._entries) - 1)[:_MOST_TRIED])
         try:
             for function in islice((f for f in functions if f.inline_table), 32):
                 name, _ = self._format.call.unpack_from(trees, function.inline_tree)
@@ -139,6 +145,8 @@ class GoTable:
             end += reader.unsigned() * self._instruction_size
             ends.append(end)
             values.append(value)
+            if len(ends) > _MOST_STEPS:
+                raise IndexError("a table has no end")
         return ends, [*values, -1]
 
     def _value(self, table: int, offset: int) -> int:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _HEADER = struct.Struct("<4sHBBQIII20s")
 _LINES, _INLINES = 1, 2
 _END, _SET_FILE, _ADVANCE_ADDRESS, _ADVANCE_LINE, _FIRST_SPECIAL = range(5)
-_DEEPEST = 200
+_DEEPEST = 500  # Python allows 1,000 calls
 
 
 class _Call(NamedTuple):

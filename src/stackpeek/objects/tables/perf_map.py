@@ -14,6 +14,7 @@ Entry = tuple[str, int, int]
 
 _CHUNK = 1 << 22
 _LARGEST = 1 << 31
+_MOST_LINES = 1 << 24
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _SAMPLE = 256
 _CLOCK_SLACK = 2.0
@@ -30,7 +31,8 @@ class PerfMapFile:
 
     def _reset(self) -> None:
         self._entries = _core.PerfMap()
-        self._consumed = 0
+        self._consumed = self._lines = 0
+        self._is_refused = False
         self._sample = b""
         self._warned = False
 
@@ -51,7 +53,7 @@ class PerfMapFile:
 
     def last_line(self) -> _core.PerfMap | None:
         """Its entry if it lacks a newline. None while it may be only half written."""
-        entries, text = _core.PerfMap(), self._unread()
+        entries, text = _core.PerfMap(), b"" if self._is_refused else self._unread()
         entries.add_lines(text.removeprefix(_BYTE_ORDER_MARK) + b"\n")
         is_fresh = time.time() - os.fstat(self.file.number).st_mtime < _CLOCK_SLACK
         return None if text and is_fresh else entries
@@ -80,10 +82,26 @@ class PerfMapFile:
         if self._read_sample() != self._sample:  # Java writes the whole file anew
             self._reset()
         # A last line without its newline is still being written, and waits.
-        while self._consumed < _LARGEST and (end := (text := self._unread()).rfind(b"\n") + 1):
-            self._add(text[:end])
-            self._consumed += end
+        while not self._is_refused and (text := self._unread()):
+            end = text.rfind(b"\n") + 1
+            self._lines += text.count(b"\n")
+            if excess := self._excess(len(text) - end):
+                # A later line may take an address from an earlier one, so a part is not to be had.
+                self._entries, self._is_refused = _core.PerfMap(), True
+                self._warn(f"{self._path} has {excess}, and is not used.")
+            elif not end:
+                break
+            else:
+                self._add(text[:end])
+                self._consumed += end
         self._sample = self._read_sample()
+
+    def _excess(self, unfinished: int) -> str | None:
+        if os.fstat(self.file.number).st_size > _LARGEST:
+            return f"more than {_LARGEST >> 30} GiB"
+        if unfinished == _CHUNK:
+            return f"a line of more than {_CHUNK >> 20} MiB"
+        return f"more than {_MOST_LINES:,} lines" if self._lines > _MOST_LINES else None
 
     def _add(self, lines: bytes) -> None:
         if self._entries.add_lines(lines.removeprefix(_BYTE_ORDER_MARK)) and not self._warned:

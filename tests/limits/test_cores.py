@@ -1,0 +1,98 @@
+import struct
+
+import pytest
+import zstandard
+
+from tests.rigs import forge
+from tests.rigs.caps import capped, sparse
+from tests.rigs.forge import CODE, LOAD, NOTE, Segment
+
+TERABYTE, HOLE, STACK = 1 << 40, 1 << 24, 1 << 44
+GENERATED_CODE = Segment(LOAD, CODE, flags=5, memory_size=0x1000)
+THREAD = forge.thread_note(1, CODE, STACK, STACK)
+
+
+def write(folder, content, *pieces):
+    return sparse(folder / "core", TERABYTE, (0, content), *pieces)
+
+
+def with_stack(folder, notes, size, *pieces):
+    """Its frames are linked by frame pointers. `pieces` lie at offsets in the stack."""
+    stack = Segment(LOAD, STACK, offset=HOLE, size=size)
+    moved = [(HOLE + offset, data) for offset, data in pieces]
+    return write(folder, forge.core(notes, GENERATED_CODE, stack), *moved)
+
+
+def frames(count, size=16):
+    return [(n * size, forge.words(STACK + (n + 1) * size, CODE + 1)) for n in range(count - 1)]
+
+
+def threads(count):
+    return b"".join(forge.thread_note(tid + 1, CODE, STACK, STACK) for tid in range(count))
+
+
+def with_notes(size):
+    return forge.elf((), [Segment(NOTE, 0, offset=HOLE, size=size)] * 16, kind=4)
+
+
+def with_segments(count):
+    content = bytearray(forge.core(THREAD))
+    struct.pack_into("<H", content, 56, 0xFFFF)
+    struct.pack_into("<I", content, 120 + 44, count)
+    return content
+
+
+@pytest.mark.parametrize(
+    ("make", "refusal"),
+    [
+        (lambda: with_segments(2**21 + 1), "2,097,152 segments"),
+        (lambda: with_notes(1 << 30), "1 GiB of notes"),
+        (lambda: with_notes(8 << 20), "2,097,152 notes"),
+        (lambda: forge.core(THREAD * (2**17 + 1)), "131,072 threads"),
+        (lambda: forge.core(forge.note(0x46494C45, forge.words(2**21 + 1, 1))), "2,097,152 map"),
+    ],
+    ids=["segments", "bytes", "notes", "threads", "files"],
+)
+def test_too_many_are_refused(folder, make, refusal):
+    assert f"has more than {refusal}" in capped().error("core", write(folder, make()))
+
+
+def test_a_compressed_file_that_is_no_core_is_not_inflated(folder):
+    (folder / "core").write_bytes(zstandard.compress(bytes(1 << 26)) * 4000)
+    assert "is not a core file" in capped().error("core", folder / "core")
+
+
+def test_10000_threads_among_70000_mappings(folder):
+    below = [Segment(LOAD, HOLE + 0x1000 * n, memory_size=0x1000) for n in range(70_000)]
+    stack = Segment(LOAD, STACK, b"".join(data for _, data in frames(3)) + bytes(16))
+    path = write(folder, forge.core(threads(10_000), GENERATED_CODE, *below, stack))
+    assert [len(t["frames"]) for t in capped(seconds=20).core(path)["threads"]] == [3] * 10_000
+
+
+def test_threads_at_the_foot_of_vast_stacks_share_what_is_copied(folder):
+    path = with_stack(folder, threads(4000), 1 << 30, *frames(3))
+    assert [len(t["frames"]) for t in capped(1536).core(path)["threads"]] == [3] * 4000
+
+
+def test_one_deep_thread_among_many_is_whole(folder):
+    notes = threads(1) + b"".join(forge.thread_note(n, CODE, STACK) for n in range(2, 2000))
+    path = with_stack(folder, notes, 16 * 10_000, *frames(10_000))
+    assert len(capped().core(path)["threads"][0]["frames"]) == 10_000
+
+
+def test_many_deep_threads_are_cut_short_and_say_so(folder):
+    path = with_stack(folder, threads(1000), 16 * 100_000, *frames(100_000))
+    text = capped(4096, 120).run("core", path).stdout
+    assert "deeper than 2,000 frames, and other stacks took the rest" in text
+
+
+def test_a_frame_of_gigabytes_is_stepped_over(folder):
+    path = with_stack(folder, THREAD, 64 << 30, *frames(3, 8 << 30))
+    assert len(capped().core(path)["threads"][0]["frames"]) == 3
+
+
+def test_a_stack_beyond_the_limit_is_cut_short_and_says_so(folder):
+    path = with_stack(folder, THREAD, 64 << 30, *frames(2000, 1 << 20))
+    (thread,) = capped(3072, 20).core(path)["threads"]
+    assert 510 < len(thread["frames"]) < 520
+    assert thread["truncated"] == "its stack is larger than one dump holds"

@@ -1,0 +1,56 @@
+"""A short mangled name can stand for more text than there is memory."""
+
+import string
+
+import pycxxfilt
+import pytest
+
+from tests.rigs.caps import capped
+
+
+def digits(number, alphabet=string.digits + string.ascii_uppercase):
+    more, last = divmod(number, len(alphabet))
+    return (digits(more, alphabet) if more else "") + alphabet[last]
+
+
+def substitutions(levels):
+    return "_Z1f1AIiE" + "".join(f"S_IS{digits(n)}_S{digits(n)}_E" for n in range(levels))
+
+
+def parameters(levels):
+    earlier = ["T_", *(f"T{n}_" for n in range(levels - 1))]
+    return "_Z1fIi" + "".join(f"1AI{each}{each}E" for each in earlier) + "Evv"
+
+
+def packs(levels):
+    return f"_Z1fIJ{'i' * 30}EEv{'DpFT_' * levels}i{'E' * levels}"
+
+
+def back_references(levels):
+    text, last = "INvC1a1fTllE", 8
+    for _ in range(levels):
+        reference = f"B{digits(last - 1, string.digits + string.ascii_letters)}_"
+        text, last = f"{text}T{reference * 2}E", len(text)
+    return f"_R{text}E"
+
+
+def demangled(folder, names):
+    (folder / "map").write_text("".join(f"{n:x} 1 {name}\n" for n, name in enumerate(names)))
+    addresses = map(hex, range(len(names)))
+    answers = capped().lines("symbolize", "perf-map", "-p", folder / "map", *addresses)
+    return [answer["name"] for answer in answers]
+
+
+@pytest.mark.parametrize(
+    ("make", "levels"), [(substitutions, 60), (parameters, 60), (packs, 10), (back_references, 60)]
+)
+def test_a_name_that_explodes_stays_mangled(folder, make, levels):
+    small, bomb = make(2), make(levels)
+    assert demangled(folder, [bomb, small]) == [bomb, pycxxfilt.demangle(small)]
+
+
+def test_a_name_that_only_looks_as_if_it_did_is_demangled(folder):
+    harmless = "_Z1f" + "1A" * 60 + "".join(f"S{digits(n)}_" for n in range(58))
+    names = [harmless, substitutions(60), harmless + "i"]
+    listed = ", ".join("A" * 118)
+    assert demangled(folder, names) == [f"f({listed})", names[1], f"f({listed}, int)"]
