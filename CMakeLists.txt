@@ -21,10 +21,14 @@ option(STACKPEEK_SANITIZE "Instrument the core for ASan, UBSan and libFuzzer" OF
 if(STACKPEEK_SANITIZE)
   target_compile_options(_core PRIVATE -O1 -gline-tables-only -fno-omit-frame-pointer
     -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=vptr,function
-    -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
-  # Optimizing the bindings' templates would take most of the build's time.
+    -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -Wno-deprecated-declarations)
+  # Each `make test` waits for this build. Headers and the bindings' templates take most of it.
+  target_precompile_headers(_core PRIVATE
+    <algorithm> <chrono> <deque> <functional> <map> <memory> <mutex> <optional> <stdexcept>
+    <string> <unordered_map> <unordered_set> <vector>)
   file(GLOB bindings native/bindings/*.cpp)
-  set_source_files_properties(${bindings} PROPERTIES COMPILE_OPTIONS "-O0;-fno-sanitize=fuzzer-no-link")
+  set_source_files_properties(${bindings} PROPERTIES
+    COMPILE_OPTIONS "-O0;-fno-sanitize=fuzzer-no-link" SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
 install(TARGETS _core LIBRARY DESTINATION stackpeek)

@@ -2,15 +2,26 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find native -name '*.[ch]pp')
+MINUTES ?= 10
 BUILD_TOOLS := nanobind scikit-build-core cmake ninja
 
-.PHONY: demo test lint bench clean test-packages
+.PHONY: demo test lint fuzz sanitized-core bench clean test-packages
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo/run.py
 
-test: test-packages lint
+test: test-packages lint sanitized-core
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+fuzz: sanitized-core
+	$(BIN)/python -m fuzz --minutes=$(MINUTES) $(ONLY)
+
+sanitized-core: test-packages $(VENV)/installed-test
+	PATH="$(abspath $(BIN)):$$PATH" cmake -B build/sanitized -G Ninja --log-level=WARNING \
+		-DSTACKPEEK_SANITIZE=ON -DCMAKE_CXX_COMPILER=clang++-19 \
+		-DPython_EXECUTABLE=$(abspath $(BIN))/python \
+		-Dnanobind_DIR="$$($(BIN)/python -m nanobind --cmake_dir)"
+	$(BIN)/ninja --quiet -C build/sanitized
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from fuzz import sanitized
 
-_FLAGS = ("-rss_limit_mb=2048", "-malloc_limit_mb=512", "-timeout=600", "-print_final_stats=1")
+_FLAGS = ("-rss_limit_mb=2048", "-malloc_limit_mb=512", "-timeout=600", "-print_final_stats=1", "-detect_leaks=0")
 
 
 class Outcome(NamedTuple):

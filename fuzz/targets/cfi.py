@@ -5,11 +5,11 @@ from contextlib import suppress
 from fuzz import inputs
 from stackpeek import _core
 from stackpeek.linux.architecture import AARCH64, X86_64
-from stackpeek.stacks.capture import MOST_FRAMES
 
 GUIDES = ()
 IS_EH_FRAME, IS_ARM, IS_32_BIT = 1, 2, 4
 STACK = 0x7FFF0000
+_MOST_FRAMES = 200  # many inputs loop, and the rest of a loop shows nothing new
 
 
 def run(data: bytes) -> int:
@@ -38,6 +38,6 @@ def run(data: bytes) -> int:
     for pc in places[:16]:
         with suppress(_core.CorruptError):
             table.function_at(pc)
-        walk, _, _ = unwinder.unwind(pc, registers, [(STACK, stack)], MOST_FRAMES)
+        walk, _, _ = unwinder.unwind(pc, registers, [(STACK, stack)], _MOST_FRAMES)
         count += sum(not lacks_cfi for *_, lacks_cfi, _ in walk[1:])
     return count

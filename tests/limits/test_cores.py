@@ -3,6 +3,16 @@ import struct
 import pytest
 import zstandard
 
+from stackpeek.model import Miss
+from stackpeek.objects.cache import BinaryCache
+from stackpeek.objects.context import Context
+from stackpeek.objects.core.file import CoreFile
+from stackpeek.objects.spaces.core import CoreSpace
+from stackpeek.stacks import explain
+from stackpeek.stacks.core import CoreCapturer
+from stackpeek.stacks.reader import ThreadReader
+from stackpeek.stacks.request import Request
+from stackpeek.stacks.unwind import StackWalker
 from tests.rigs import forge
 from tests.rigs.caps import capped, sparse
 from tests.rigs.forge import CODE, LOAD, NOTE, Segment
@@ -16,11 +26,11 @@ def write(folder, content, *pieces):
     return sparse(folder / "core", TERABYTE, (0, content), *pieces)
 
 
-def with_stack(folder, notes, size, *pieces):
+def with_stack(folder, notes, size, *pieces, others=()):
     """Its frames are linked by frame pointers. `pieces` lie at offsets in the stack."""
     stack = Segment(LOAD, STACK, offset=HOLE, size=size)
     moved = [(HOLE + offset, data) for offset, data in pieces]
-    return write(folder, forge.core(notes, GENERATED_CODE, stack), *moved)
+    return write(folder, forge.core(notes, GENERATED_CODE, *others, stack), *moved)
 
 
 def frames(count, size=16):
@@ -47,7 +57,7 @@ def with_segments(count):
     [
         (lambda: with_segments(2**21 + 1), "2,097,152 segments"),
         (lambda: with_notes(1 << 30), "1 GiB of notes"),
-        (lambda: with_notes(8 << 20), "2,097,152 notes"),
+        (lambda: with_notes(8 << 20), "1,048,576 notes"),
         (lambda: forge.core(THREAD * (2**17 + 1)), "131,072 threads"),
         (lambda: forge.core(forge.note(0x46494C45, forge.words(2**21 + 1, 1))), "2,097,152 map"),
     ],
@@ -62,16 +72,10 @@ def test_a_compressed_file_that_is_no_core_is_not_inflated(folder):
     assert "is not a core file" in capped().error("core", folder / "core")
 
 
-def test_10000_threads_among_70000_mappings(folder):
+def test_10000_threads_at_the_foot_of_a_vast_stack_among_70000_mappings(folder):
     below = [Segment(LOAD, HOLE + 0x1000 * n, memory_size=0x1000) for n in range(70_000)]
-    stack = Segment(LOAD, STACK, b"".join(data for _, data in frames(3)) + bytes(16))
-    path = write(folder, forge.core(threads(10_000), GENERATED_CODE, *below, stack))
-    assert [len(t["frames"]) for t in capped(seconds=20).core(path)["threads"]] == [3] * 10_000
-
-
-def test_threads_at_the_foot_of_vast_stacks_share_what_is_copied(folder):
-    path = with_stack(folder, threads(4000), 1 << 30, *frames(3))
-    assert [len(t["frames"]) for t in capped(1536).core(path)["threads"]] == [3] * 4000
+    path = with_stack(folder, threads(10_000), 1 << 30, *frames(3), others=below)
+    assert [len(t["frames"]) for t in capped(1536).core(path)["threads"]] == [3] * 10_000
 
 
 def test_one_deep_thread_among_many_is_whole(folder):
@@ -81,9 +85,16 @@ def test_one_deep_thread_among_many_is_whole(folder):
 
 
 def test_many_deep_threads_are_cut_short_and_say_so(folder):
-    path = with_stack(folder, threads(1000), 16 * 100_000, *frames(100_000))
-    text = capped(4096, 120).run("core", path).stdout
-    assert "deeper than 2,000 frames, and other stacks took the rest" in text
+    shallow = b"".join(forge.thread_note(n, CODE, STACK) for n in range(13, 2001))
+    core = CoreFile(str(with_stack(folder, threads(12) + shallow, 16 * 99_000, *frames(99_000))))
+    space = CoreSpace(core, None, None, Context(BinaryCache(), print))
+    # Without their names, which for a million frames would take a quarter of a minute.
+    walker = StackWalker(space, core.architecture)
+    reader = ThreadReader(CoreCapturer(core, space), walker, space, None, Request())
+    raw = reader.read({tid: [] for tid in range(1, 2001)})
+    assert [len(raw[tid].walk.frames) for tid in range(1, 13)] == [*[99_000] * 10, 15_000, 500]
+    names = {CODE: Miss(CODE, "no-symbol", "")}
+    assert "500 frames, and other stacks took the rest" in explain.truncation(raw[12], names, ())
 
 
 def test_a_frame_of_gigabytes_is_stepped_over(folder):

@@ -50,13 +50,15 @@ def test_the_longest_name(folder, length, is_read):
     assert (ask(folder, forge.library(strings, SYMBOLS))[0] == long) == is_read
 
 
-@pytest.mark.parametrize(("count", "is_read"), [(100_000, True), ((1 << 20) + 1, False)])
+@pytest.mark.parametrize(("count", "is_read"), [(70_000, True), ((1 << 20) + 1, False)])
 def test_count_of_sections(folder, count, is_read):
     content = bytearray(forge.library(STRINGS, SYMBOLS))
     rows = content[120 : 120 + 4 * 64]
     struct.pack_into("<Q", rows, 32, count)
-    struct.pack_into("<Q12xH", content, 40, HOLE, 0)
-    name, warnings = ask(folder, content, (HOLE, rows))
+    struct.pack_into("<Q", content, 40, HOLE)
+    struct.pack_into("<H", content, 60, 0)
+    code = HOLE + 0xFEFF * 64 + 8, forge.words(6)  # the flags of the symbol's section
+    name, warnings = ask(folder, content, (HOLE, rows), code)
     assert (name == "main", "section headers" not in warnings) == (is_read, is_read)
 
 

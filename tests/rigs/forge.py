@@ -72,7 +72,7 @@ def library(*sections, segments=(), size=0x1000):
 
 def symbol(name, address, size):
     """A function, whose name is an offset in the strings."""
-    return struct.pack("<IBxHQQ", name, 0x12, 0xFF00 - 1, address, size)
+    return struct.pack("<IBxHQQ", name, 0x12, 0xFEFF, address, size)
 
 
 def note(kind, content, owner=b"CORE\0"):

@@ -28,3 +28,9 @@ def _can_unshare():
 def root():
     if os.geteuid() != 0 or not _can_unshare():
         pytest.skip("needs root with CAP_SYS_ADMIN, to make namespaces and change users")
+
+
+def sanitized_core():
+    if not any(Path(__file__).parents[2].glob("build/sanitized/_core.*.so")):
+        pytest.skip("needs `make sanitized-core`")
+    pytest.importorskip("atheris", reason="needs atheris, which is built for x86-64 only")

@@ -1,0 +1,43 @@
+"""The tests that work the core, once more under ASan and UBSan."""
+
+import subprocess
+
+from fuzz import sanitized
+from tests.rigs import needs
+
+# Together they reach each part of the core. The whole suite would take too long a second time.
+_TESTS = (
+    "tests/symbolize/test_file.py",
+    "tests/objects/debug/test_split.py::test_type_units_do_not_hide_the_unit",
+    "tests/objects/debug/test_supplement.py::test_frames_are_those_from_before_dwz",
+    "tests/objects/tables/test_perf_map.py::test_python",
+    "tests/stacks/test_unwind.py::test_running_thread",
+    "tests/stacks/test_unwind.py::test_musl_reaches_the_program_or_says_why_not",
+    "tests/stacks/test_capture.py::test_own_child_keeps_its_exit_status",
+    "tests/cpython/test_frames.py::test_file_name_that_is_a_subclass_of_str",
+    "tests/profile/test_samplers.py::test_code_objects_that_share_one_address_keep_their_names",
+    "tests/profile/test_samplers.py::test_program_keeps_its_names_before_and_after_an_exec",
+)
+_OVERRUN = """
+import ctypes
+from fuzz.inputs import guarded
+from stackpeek import _core
+part = guarded(bytes(23))
+longer = (ctypes.c_char * 24).from_address(ctypes.addressof(ctypes.c_char.from_buffer(part)))
+_core.SymbolTable(longer, b"", True, []).has_local_functions()
+"""
+
+
+def run(*arguments, cwd):
+    needs.sanitized_core()
+    return subprocess.run(sanitized.command(*arguments), capture_output=True, text=True, cwd=cwd)
+
+
+def test_a_read_of_one_byte_too_many_is_caught(folder):
+    (folder / "overrun.py").write_text(_OVERRUN)
+    assert "heap-buffer-overflow" in run("overrun", cwd=folder).stderr
+
+
+def test_the_cores_tests_pass():
+    result = run("pytest", "-qx", "--capture=sys", *_TESTS, cwd=sanitized.CHECKOUT)
+    assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-6000:]
