@@ -11,7 +11,13 @@ from typing import NamedTuple
 
 from fuzz import sanitized
 
-_FLAGS = ("-rss_limit_mb=2048", "-malloc_limit_mb=512", "-timeout=600", "-print_final_stats=1", "-detect_leaks=0")
+_FLAGS = (
+    "-rss_limit_mb=2048",
+    "-malloc_limit_mb=512",
+    "-timeout=600",
+    "-print_final_stats=1",
+    "-detect_leaks=0",
+)
 
 
 class Outcome(NamedTuple):

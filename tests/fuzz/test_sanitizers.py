@@ -15,8 +15,8 @@ _TESTS = (
     "tests/stacks/test_unwind.py::test_musl_reaches_the_program_or_says_why_not",
     "tests/stacks/test_capture.py::test_own_child_keeps_its_exit_status",
     "tests/cpython/test_frames.py::test_file_name_that_is_a_subclass_of_str",
-    "tests/profile/test_samplers.py::test_code_objects_that_share_one_address_keep_their_names",
-    "tests/profile/test_samplers.py::test_program_keeps_its_names_before_and_after_an_exec",
+    "tests/profile/test_samplers.py::test_every_python[debian-bpf]",
+    "tests/profile/test_samplers.py::test_every_python[debian-ptrace]",
 )
 _OVERRUN = """
 import ctypes

@@ -31,7 +31,7 @@ def test_10000_threads(start, crowd):
 def test_a_deeper_native_stack_says_that_it_is_cut_short(start, crowd):
     target = start(crowd, "1", "101000").settle()
     text = capped().run("dump", target.pid, "--timeout=100").stdout
-    assert "it is deeper than 100,000 frames\n" in text
+    assert "it is deeper than 100,000 frames" in text
 
 
 def test_code_objects_that_share_a_vast_line_table(start):

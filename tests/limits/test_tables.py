@@ -60,10 +60,10 @@ def gsym(depth):
 
 
 def test_depth_of_inlined_calls_in_gsym(folder):
-    for depth in (400, 5000):
+    for depth in (200, 201):
         (folder / str(depth)).write_bytes(gsym(depth))
-    assert len(ask("gsym", folder / "400")[0]["inlined"]) == 400
-    assert ask("gsym", folder / "5000")[0]["miss"]["reason"] == "corrupt"
+    assert len(ask("gsym", folder / "200")[0]["inlined"]) == 200
+    assert ask("gsym", folder / "201")[0]["miss"]["reason"] == "corrupt"
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,8 @@ class Runtime:
         """What `is_unchanged`, `holds_gil` and `is_collecting` read."""
         size = max(self.layout.gil_locked or 0, self.layout.gil_holder) + 8
         ident = state.address + self.layout.thread_ident
-        return [(at, n) for at, n in ((ident, 8), (state.gil, size), (state.collecting, 4)) if at]
+        spans = (ident, 8), (state.gil, size), (state.collecting, 4)
+        return [(at, count) for at, count in spans if at and 0 < at < 2**64]
 
     def is_unchanged(self, state: ThreadState, objects: ObjectReader) -> bool:
         """A new thread's state bears its parent's id at first, and a freed one is soon reused."""

@@ -102,6 +102,8 @@ class _TaskReader:
             if not places or places[-1] < 3:
                 raise UnreadableError
             self._context_index = places[-1]
+        if len(words) < self._context_index:  # any class can take that name
+            raise UnreadableError
         return _Members(*words[self._context_index - 3 : self._context_index])
 
     def _type(self, address: int) -> str | None:

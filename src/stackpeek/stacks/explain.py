@@ -50,6 +50,10 @@ def _native_truncation(
         return f"unwinding {where} needs a register that only a stop shows: {remedy}".rstrip(".")
     if walk.end == "lacks-memory" and capture.loss:
         return capture.loss
+    if walk.end == "too-deep":
+        return _too_deep(capture)
+    if walk.end == "too-many-signals":
+        return f"it has more than {MOST_SIGNALS} nested signal handlers"
     if found.module in missing:
         return f"unwinding {where} needs its file, which is missing"
     if last.lacks_cfi:
@@ -61,8 +65,6 @@ def _native_truncation(
         "lacks-memory": f"the frame of {where} leads outside the stack",
         "unknown-code": f"the return address above {where} is not in any code",
         "corrupt": f"the unwind information of {where} is damaged",
-        "too-deep": _too_deep(capture),
-        "too-many-signals": f"it has more than {MOST_SIGNALS} nested signal handlers",
     }[walk.end]
 
 

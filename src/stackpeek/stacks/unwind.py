@@ -93,7 +93,7 @@ class StackWalker:
             return self._after_wild_call(*start, capture) or walk, None
         if walk.frames and walk.frames[0].lacks_cfi and self._is_in_clone(*start):
             walk = self._unwind(start[0] - len(_SYSCALL) - 1, start[1], capture)
-            walk.frames[0] = walk.frames[0]._replace(pc=start[0])
+            walk.frames[:1] = [frame._replace(pc=start[0]) for frame in walk.frames[:1]]
         for index, frame in enumerate(walk.frames):
             is_stuck = frame.is_signal_frame and index + 1 == len(walk.frames)
             # musl and the vDSO of aarch64 have no unwind information for their way back.

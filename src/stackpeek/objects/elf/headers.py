@@ -87,7 +87,11 @@ class Elf:
         if count > _MOST_SEGMENTS:
             raise BadFileError(f"has more than {_MOST_SEGMENTS:,} segments")
         self.segments = self._read_segments(fields[3], count)
-        self.loads = [segment for segment in self.segments if segment.type == PT_LOAD]
+        self.loads = [
+            s
+            for s in self.segments
+            if s.type == PT_LOAD and s.address + max(s.file_size, s.memory_size) <= 2**64
+        ]
         self.sections: list[Section] = []
         self.lost_sections = False
         if has_sections and fields[4]:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _HEADER = struct.Struct("<4sHBBQIII20s")
 _LINES, _INLINES = 1, 2
 _END, _SET_FILE, _ADVANCE_ADDRESS, _ADVANCE_LINE, _FIRST_SPECIAL = range(5)
-_DEEPEST = 500  # Python allows 1,000 calls
+_DEEPEST = 200
 
 
 class _Call(NamedTuple):
@@ -127,12 +127,12 @@ def _read_rows(reader: Reader, address: int) -> list[tuple[int, int, int]]:
 
 def _read_call(reader: Reader, base: int, depth: int) -> _Call | None:
     """None stands for the end of a list of calls."""
-    if depth > _DEEPEST:
-        raise IndexError("calls are nested too deeply")
     starts_and_sizes = [(reader.unsigned(), reader.unsigned()) for _ in range(reader.unsigned())]
     spans = [range(base + start, base + start + size) for start, size in starts_and_sizes]
     if not spans:
         return None
+    if depth > _DEEPEST:
+        raise IndexError("calls are nested too deeply")
     has_calls = reader.byte()
     call = _Call(spans, reader.u32(), reader.unsigned(), reader.unsigned(), [])
     while has_calls and (inner := _read_call(reader, spans[0].start, depth + 1)):

@@ -1,0 +1,39 @@
+"""Inputs that would end in an exception which is not ours."""
+
+import sys
+
+import stackpeek
+from tests.rigs import forge
+from tests.rigs.forge import LOAD, STRTAB, SYMTAB, Section, Segment
+
+BASE = 0x10000
+IMPOSTORS = """
+import asyncio
+Small = type("_asyncio.Task", (), {"__slots__": ("__weakref__",)})
+async def main():
+    tasks = [asyncio.create_task(asyncio.sleep(3600)) for _ in range(30)]
+    for each in (impostors := [Small() for _ in range(30)]):
+        asyncio._register_task(each)
+    await asyncio.sleep(0)
+    print("ready", flush=True)
+    input()
+asyncio.run(main())
+"""
+
+
+def test_a_segment_whose_addresses_pass_the_top_of_memory(folder):
+    symbols = Section(".symtab", forge.symbol(1, 0, 1000), SYMTAB, link=1)
+    note = Segment(forge.NOTE, 0, forge.note(3, b"identity", b"GNU\0"))
+    load = Segment(LOAD, 2**64 - 16, flags=5, offset=0, size=4096)
+    image = forge.elf([Section(".strtab", b"\0f\0", STRTAB), symbols], [load, note])
+    (folder / "lib.so").write_bytes(image)
+    notes = forge.thread_note(1, BASE + 100)
+    notes += forge.files_note((BASE, BASE + 4096, 0, folder / "lib.so"))
+    (folder / "core").write_bytes(forge.core(notes, Segment(LOAD, BASE, image, 5, 4096)))
+    (thread,) = stackpeek.dump_core(folder / "core").processes[0].threads
+    assert [(frame.address, frame.name) for frame in thread.frames] == [(BASE + 100, None)]
+
+
+def test_a_type_that_has_the_name_of_asyncios_task_but_not_its_size(start):
+    target = start(sys.executable, "-c", IMPOSTORS).settle()
+    assert len(stackpeek.dump(target.pid, tasks=True, native=False).processes[0].tasks) == 30
