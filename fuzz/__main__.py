@@ -10,7 +10,7 @@ from fuzz import TARGETS, campaign, sanitized
 
 def _fuzz(name: str, home: Path, minutes: float) -> bool:
     campaign.plant(name, home, thorough=True)
-    outcome = campaign.run(name, home, f"-max_total_time={round(60 * minutes)}")
+    outcome = campaign.run(f"fuzz.targets.{name}", home, f"-max_total_time={round(60 * minutes)}")
     found = campaign.findings(home)
     print(
         f"{name}: {outcome.inputs:,} inputs in {outcome.wall_seconds:.0f} s, "

@@ -39,10 +39,10 @@ def plant(name: str, home: Path, thorough: bool) -> list[bytes]:
     return seeds
 
 
-def run(name: str, home: Path, *flags: str) -> Outcome:
+def run(module: str, home: Path, *flags: str) -> Outcome:
     """The output goes to the file `log` in `home`."""
     folders = home / "corpus", home / "seeds"
-    command = sanitized.command("fuzz.worker", name, home / "findings", *_FLAGS, *flags, *folders)
+    command = sanitized.command("fuzz.worker", module, home / "findings", *_FLAGS, *flags, *folders)
     began = time.monotonic()
     with open(home / "log", "w") as log:
         worker = subprocess.Popen(command, cwd=home / "work", stdout=log, stderr=log)

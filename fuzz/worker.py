@@ -1,4 +1,4 @@
-"""python -m fuzz.worker TARGET FINDINGS LIBFUZZER-ARGUMENT…: one target under libFuzzer.
+"""python -m fuzz.worker MODULE FINDINGS LIBFUZZER-ARGUMENT…: one target under libFuzzer.
 
 A crash ends it. Any other finding is saved, once for each place in the code, and it goes on.
 """
@@ -39,7 +39,7 @@ def _save(error: BaseException, data: bytes, findings: Path) -> None:
 
 
 def main(name: str, findings: Path, arguments: list[str]) -> None:
-    target = importlib.import_module(f"fuzz.targets.{name}")
+    target = importlib.import_module(name)
 
     def test(data: bytes) -> None:
         try:

@@ -20,7 +20,15 @@ def test_mutated_seeds_give_an_answer_or_our_own_error(folder, monkeypatch, name
     assert sum(target.run(seed) > 1 for seed in seeds) > 0.8 * len(seeds)
 
     runs = _RUNS.get(name, 400)
-    outcome = campaign.run(name, folder, "-seed=1", f"-runs={runs}")
+    outcome = campaign.run(target.__name__, folder, "-seed=1", f"-runs={runs}")
     log = (folder / "log").read_text("latin-1")[-6000:]
     assert (campaign.findings(folder), outcome.has_crashed) == ([], False), log
     assert outcome.inputs >= runs
+
+
+def test_an_exception_that_is_not_ours_is_a_finding(folder):
+    needs.sanitized_core()
+    campaign.plant("go", folder, thorough=False)
+    (folder / "work/faulty.py").write_text("GUIDES = ()\ndef run(data): data[100_000]")
+    campaign.run("faulty", folder, "-runs=10")
+    assert [path.name.partition("-")[0] for path in campaign.findings(folder)] == ["IndexError"]

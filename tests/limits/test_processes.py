@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from stackpeek.cpython.layout import layout_of
 from tests.rigs.caps import capped
 from tests.rigs.tool import names
 from tests.rigs.toolchain import build
@@ -15,6 +16,22 @@ def descend(rest):
 lines = descend.__code__.co_linetable + bytes(8 << 20)
 codes = [descend.__code__.replace(co_linetable=lines) for _ in range(1000)]
 descend([types.FunctionType(code, globals()) for code in codes])
+"""
+FALSE_STATES = """
+import ctypes, os, sys
+sys.setrecursionlimit(10**6)
+api, word, offset = ctypes.pythonapi, ctypes.c_void_p, int(sys.argv[1])
+api.PyThreadState_New.restype = api.PyThreadState_Get.restype = word
+api.PyInterpreterState_Get.restype = word
+def descend(depth):
+    if depth:
+        return descend(depth - 1)
+    frames = word.from_address(api.PyThreadState_Get() + offset).value
+    for _ in range(2000):
+        state = api.PyThreadState_New(word(api.PyInterpreterState_Get()))
+        word.from_address(state + offset).value = frames
+    os.write(1, b"ready\\n"), os.read(0, 1)
+descend(20_000)
 """
 
 
@@ -38,3 +55,11 @@ def test_code_objects_that_share_a_vast_line_table(start):
     (thread,) = capped().dump(start(sys.executable, "-c", VAST_LINES).settle().pid)["threads"]
     assert "descend" in names(thread)
     assert "damaged" in thread["truncated"]
+
+
+def test_many_states_that_claim_one_thread_and_share_its_frames(start):
+    layout = layout_of("{}.{}".format(*sys.version_info))
+    offset = layout.thread_cframe if layout.thread_frame is None else layout.thread_frame
+    target = start(sys.executable, "-c", FALSE_STATES, str(offset)).settle()
+    (thread,) = capped(1024, 30).dump(target.pid, "--no-native", "--timeout=100")["threads"]
+    assert "it is deeper than" in thread["truncated"]

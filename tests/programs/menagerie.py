@@ -40,8 +40,16 @@ def main(_):
     rest(held and "free")
 
 
-thread = threading.Thread(target=os.read, args=(0, 1), name="reader")
+def read():
+    begun.release()
+    os.read(0, 1)
+
+
+begun = threading.Lock()
+begun.acquire()
+thread = threading.Thread(target=read, name="reader")
 thread.start()
+begun.acquire()
 if "tasks" in sys.argv:
     import asyncio
 
