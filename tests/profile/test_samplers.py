@@ -306,3 +306,17 @@ def test_long_reads_that_begin_in_a_busy_thread_are_spared():
         raise SystemExit(short > 2)
     """
     assert record("ptrace", "-r", "997", "--", sys.executable, "-c", script).total() > 100
+
+
+def test_sleeps_that_need_a_stop_keep_their_own_callers(start, folder):
+    source = """
+        #include <poll.h>
+        #include <stdio.h>
+        void rest(void) { poll(0, 0, 50); }
+        void first(void) { rest(); }
+        void second(void) { rest(); }
+        int main(void) { puts("ready"), fflush(stdout); for (;;) first(), second(); }"""
+    target = start(build_text(folder / "turns", source, "-O0", "-fno-omit-frame-pointer"))
+    stacks = record("ptrace", target.pid, "--idle", "-d", 2)
+    counts = [samples_in(stacks, "main", name, "rest") for name in ("first", "second")]
+    assert min(counts) > max(counts) / 2

@@ -1,6 +1,7 @@
 """What the samplers of all processes share: which threads they are to take, and how."""
 
 from collections.abc import Callable
+from functools import partial
 
 from stackpeek import _core
 from stackpeek.linux import syscalls
@@ -11,6 +12,7 @@ from stackpeek.profile.programs import Programs
 from stackpeek.profile.settings import Settings
 
 _SECONDS_TO_STOP = 0.1
+_FOR_EVER = 86400
 
 
 class Duties:
@@ -46,11 +48,21 @@ class Duties:
         )
         calls = architecture.calls.items()
         risky = [number for number, name in calls if name in transfers.CALLS]
-        self.rules = _core.StopRules(layout, repeatable, risky, _SECONDS_TO_STOP)
+        self._rules_within = partial(_core.StopRules, layout, repeatable, risky)
+        self.rules = self._rules_within(_SECONDS_TO_STOP)
         self.plain_sleeps = [
             number for number, name in calls if not settings.idle and self._is_plain(name)
         ]
         """The calls in which a sleeping thread needs neither a sample nor caution afterwards."""
+
+    def begin_turn(self, may_give_up: bool) -> None:
+        self.must_let_go = False
+        self.rules = self._rules_within(_SECONDS_TO_STOP if may_give_up else _FOR_EVER)
+
+    def attend(self) -> None:
+        """This may open files, which must wait while a thread could still come to a stop."""
+        if not self.must_let_go:
+            self.programs.attend()
 
     def _is_plain(self, call: str) -> bool:
         return not transfers.may_wait(call) if self.repeats_calls else call in syscalls.UNNOTICED

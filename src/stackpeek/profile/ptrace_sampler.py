@@ -39,12 +39,10 @@ class PtraceSampler:
             time.sleep(max(0, seconds))
             return
         self._tracer.run(partial(self._trace, time.monotonic() + seconds))
-        if self._duties.must_let_go:
-            self._tracer.retire()
-            self._duties.must_let_go = False
 
-    def _trace(self, until: float) -> None:
+    def _trace(self, until: float, may_give_up: bool) -> bool:
         clock = self._clock
+        self._duties.begin_turn(may_give_up)
         while not self._duties.must_let_go and clock.tick < (last := clock.tick_at(until)):
             if not (clock.seconds_to_next > 0 and self._leave_to_core(last)):
                 time.sleep(max(0, clock.seconds_to_next))
@@ -52,7 +50,8 @@ class PtraceSampler:
                     self._list()
                     self._roster.sample()
             if not self._roster.samplers:  # the caller may be waiting for just that
-                return
+                break
+        return self._duties.must_let_go
 
     def _routine_until(self, last: int) -> int:
         """The last tick, up to `last`, that the core can take by itself."""
@@ -88,7 +87,7 @@ class PtraceSampler:
             # later program than the one whose names it would get.
             is_void = number == len(looks) and sampler.polled.has_changed_program()
             sampler.take_look(tid, tick, moment, outcome, is_void)
-        duties.programs.attend()
+        duties.attend()
         return True
 
     def _list(self) -> None:

@@ -65,10 +65,12 @@ class Roster:
                 job(sampler)
             except StackpeekError:
                 self._remove(pid)
+            if self._duties.must_let_go:
+                break
 
     def sample(self) -> None:
         self.visit(lambda sampler: sampler.sample(self._clock.tick), time.monotonic())
-        self._duties.programs.attend()
+        self._duties.attend()
 
     def _refresh(self, sampler: ThreadSampler) -> None:
         events, dropped = sampler.refresh()
@@ -87,5 +89,6 @@ class Roster:
         return [*[dropped] * bool(self._dropped), *self._clock.notes()]
 
     def stop(self) -> None:
+        self._duties.must_let_go = False
         self.visit(lambda _: None, float("inf"))
         self._duties.programs.attend()

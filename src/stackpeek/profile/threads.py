@@ -22,6 +22,7 @@ from stackpeek.profile.polling import PolledProcess
 
 _RESTS = (1, 3, 7, 17)  # primes, which seldom stay in step with a loop in the thread
 _TICKS_FOR_EACH_REST = 30
+_BYTES_WITH_CALLERS = 1 << 14
 _SECONDS_OF_CAUTION = 5.0
 _LONGEST_BETWEEN_SEARCHES = 1.0
 _SHARE_FOR_SEARCHES = 0.05
@@ -37,7 +38,7 @@ class _Thread:
         self.state: ThreadState | None = None
         self.stack: int | None = None
         self.stop: tuple[int | None, int | None] = None, None
-        """The last stack that lacked a register while it slept, and what a stop made of it."""
+        """Where it last lacked a register while it slept, and the stack that a stop gave."""
         self.signature: bytes | None = None
         self.careful_until = self.next_search = 0.0
         self.first_seen = time.monotonic()
@@ -161,7 +162,8 @@ class ThreadSampler:
             thread.signature = None
             if duties.running:
                 stack = self._running(tid, thread)
-                self._keep(time.monotonic_ns(), tid, stack, weight)
+                if not self.polled.has_changed_program():  # or it would get the old one's names
+                    self._keep(time.monotonic_ns(), tid, stack, weight)
             return True
         sleep = syscalls.parse_sleep(text, duties.architecture)
         if sleep is None:
@@ -269,10 +271,16 @@ class ThreadSampler:
         may_stop = duties.native and duties.may_stop(self._process.pid)
         if outcome[3] != "lacks-register" or not may_stop or not self._is_safe(tid, sleep):
             return stack
-        if thread.stop[0] != stack:
+
+        def place() -> int:
+            """Stacks that are cut short alike may have other callers."""
+            above = self.polled.memory.read(sleep.stack_pointer, _BYTES_WITH_CALLERS)
+            return hash((stack, sleep.stack_pointer, above))
+
+        if thread.stop[0] != place():
             outcome = duties.tally.read_stopped(self._target(tid, thread), duties.rules, kernel)
             whole = self._after_stop(tid, thread, outcome)
-            thread.stop = stack, stack if whole is None else whole
+            thread.stop = place(), stack if whole is None else whole  # a stop writes there too
         return thread.stop[1]
 
 

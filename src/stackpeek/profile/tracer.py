@@ -23,13 +23,17 @@ class Tracer:
         self._is_started = False
         self._tid = 0
 
-    def run(self, job: Callable[[], None]) -> None:
+    def run(self, job: Callable[[bool], bool]) -> None:
+        """`job` is told whether it may give up on a stop, and says whether it has."""
+        gave_up: list[bool] = []
         before = signal.pthread_sigmask(signal.SIG_BLOCK, _HELD_BACK)  # the thread inherits it
         try:
             if self._start():
-                self._hand_over(job)
+                self._hand_over(lambda: gave_up.append(job(True)))
             else:
-                job()
+                job(False)
+            if any(gave_up):
+                self.retire()
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 

@@ -8,6 +8,8 @@ from stackpeek.linux.process import LiveProcess
 
 _SENDS = ("sendfile", "sendmsg", "sendto", "splice", "write", "writev")
 _FLAGS_ARGUMENT, _MSG_WAITALL = {"recvfrom": 3, "recvmsg": 2}, 0x100
+_SIZE_ARGUMENT = {"getrandom": 1, "read": 2, "write": 2, "sendto": 2, "recvfrom": 2}
+"""The others have their size in memory, so any count may be a short one."""
 CALLS = (*_SENDS, *_FLAGS_ARGUMENT, "read", "getrandom")
 
 
@@ -27,7 +29,7 @@ def was_cut_short(
     """A read from /dev/zero, for one, never sleeps, so only a stop shows that there is one."""
     call = architecture.calls.get(words[architecture.prstatus_call_number])
     arguments = [words[architecture.prstatus[each]] for each in architecture.call_arguments]
-    wanted = arguments[1 if call == "getrandom" else 2]
+    wanted = arguments[_SIZE_ARGUMENT[call]] if call in _SIZE_ARGUMENT else 1 << 63
     if not 0 < words[architecture.prstatus_call_result] < wanted:
         return False
     is_device = call == "read" and stat.S_ISCHR(process.descriptor_mode(tid, arguments[0]))

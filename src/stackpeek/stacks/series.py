@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 from stackpeek.errors import StackpeekError, TimedOutError
@@ -44,9 +45,7 @@ class Series(NamedTuple):
         looks: dict[int, list[Look]] = {pid: [] for pid in pids}
         errors: dict[int, StackpeekError] = {}
         pause = interval * (repeat > 1)
-        remaining = [
-            (pid, pause * (turn > 0 and pid == pids[0])) for turn in range(repeat) for pid in pids
-        ]
+        remaining = [(pid, turn) for turn in range(repeat) for pid in pids]
 
         def keep(outcome: Outcome) -> None:
             pid, _ = remaining.pop(0)
@@ -57,7 +56,10 @@ class Series(NamedTuple):
 
         share, annotate = _SHARE_WITH_FILES, self.annotator(self.context)
         while remaining:
-            jobs = [partial(self._once, pid, wait, annotate) for pid, wait in remaining]
+            jobs = [
+                partial(self._once, pid, pause * (turn != before), annotate)
+                for (_, before), (pid, turn) in pairwise([(0, 0), *remaining])
+            ]
             try:
                 for outcome in self.run(jobs, share * timeout + pause):
                     keep(outcome)
