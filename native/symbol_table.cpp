@@ -35,14 +35,15 @@ void keep_better(std::optional<ElfSymbol>& best, const ElfSymbol& other) {
     }
 }
 
-template <typename Entry> ElfSymbol decode(Cursor cursor) {
+template <typename Entry> ElfSymbol decode(Cursor cursor, uint32_t number) {
     const auto entry = cursor.read<Entry>();
     return {{},
             entry.st_value,
             entry.st_size,
             static_cast<uint8_t>(entry.st_info & 0xfU),
             static_cast<uint8_t>(entry.st_info >> 4U),
-            entry.st_shndx};
+            entry.st_shndx,
+            number};
 }
 
 } // namespace
@@ -64,7 +65,7 @@ bool SymbolTable::has_address(const ElfSymbol& symbol) const {
 
 ElfSymbol SymbolTable::read_unnamed(uint32_t number) const {
     const Cursor cursor(symbols_, number * entry_size_);
-    return is_64_bit_ ? decode<Elf64_Sym>(cursor) : decode<Elf32_Sym>(cursor);
+    return is_64_bit_ ? decode<Elf64_Sym>(cursor, number) : decode<Elf32_Sym>(cursor, number);
 }
 
 ElfSymbol SymbolTable::read(uint32_t number) const {
@@ -153,6 +154,31 @@ std::vector<std::optional<ElfSymbol>> SymbolTable::lookup(const std::vector<uint
         found.push_back(search(index_ ? *index_ : near, address));
     }
     return found;
+}
+
+std::optional<SymbolTable::Owner> SymbolTable::owner_of(uint64_t address) {
+    const std::scoped_lock lock(mutex_);
+    const size_t count = index_ ? index_->count_up_to(address) : 0;
+    if (count == 0) {
+        return std::nullopt;
+    }
+    const Index::Item& last = index_->items()[count - 1];
+    plain_owners_.resize(index_->items().size());
+    std::optional<uint32_t>& known = plain_owners_[count - 1];
+    if (known && last.range.contains(address)) {
+        return Owner{*known, last.range.start};
+    }
+    const std::optional<ElfSymbol> found = search(*index_, address);
+    if (!found || found->size == 0) {
+        return std::nullopt;
+    }
+    // Further on, the choice is among fewer symbols. The best at the start stays the best.
+    if (const std::optional<ElfSymbol> first = search(*index_, last.range.start);
+        first && first->size != 0 && first->start == last.range.start &&
+        extent(*first).end == last.range.end) {
+        known = first->number;
+    }
+    return Owner{found->number, found->start};
 }
 
 template <typename Accept> std::vector<ElfSymbol> SymbolTable::select(const Accept& accept) const {

@@ -17,10 +17,16 @@ struct ElfSymbol {
     uint8_t type = 0;
     uint8_t binding = 0;
     uint16_t section = 0;
+    uint32_t number = 0;
 };
 
 class SymbolTable {
   public:
+    struct Owner {
+        uint32_t number;
+        uint64_t start;
+    };
+
     // `unloaded` marks the sections that are not in memory, whose symbols have no address.
     SymbolTable(Bytes symbols, Bytes strings, bool is_64_bit, std::vector<bool> unloaded);
 
@@ -28,6 +34,11 @@ class SymbolTable {
     // size if nothing else starts between it and the address.
     std::vector<std::optional<ElfSymbol>> lookup(const std::vector<uint64_t>& addresses);
 
+    // What `lookup` finds, if that has a size. None also until the table has been sorted.
+    std::optional<Owner> owner_of(uint64_t address);
+
+    [[nodiscard]] uint32_t size() const { return count_; }
+    [[nodiscard]] ElfSymbol read(uint32_t number) const;
     [[nodiscard]] std::vector<ElfSymbol> named(Bytes name) const;
     [[nodiscard]] std::vector<ElfSymbol> containing(Bytes part) const;
     [[nodiscard]] bool has_local_functions() const;
@@ -37,7 +48,6 @@ class SymbolTable {
 
     [[nodiscard]] bool has_address(const ElfSymbol& symbol) const;
     [[nodiscard]] ElfSymbol read_unnamed(uint32_t number) const;
-    [[nodiscard]] ElfSymbol read(uint32_t number) const;
     template <typename Accept> std::vector<ElfSymbol> select(const Accept& accept) const;
     [[nodiscard]] Index index_all() const;
     [[nodiscard]] Index index_near(std::vector<uint64_t> addresses) const;
@@ -52,6 +62,9 @@ class SymbolTable {
     std::mutex mutex_;
     unsigned scans_ = 0;
     std::optional<Index> index_;
+    // For the items of the index: the symbol that owns all from there to the item's end, or to the
+    // next item, once that is known.
+    std::vector<std::optional<uint32_t>> plain_owners_;
 };
 
 } // namespace stackpeek

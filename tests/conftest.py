@@ -16,7 +16,7 @@ from tests.rigs.targets import PROGRAMS, Target, wait_until
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # A developer's own debuginfod server or colour settings must not reach the tests.
-for name in ("DEBUGINFOD_URLS", "NO_COLOR"):
+for name in ("DEBUGINFOD_URLS", "NO_COLOR", "STACKPEEK_CACHE_MB"):
     os.environ.pop(name, None)
 
 
@@ -48,6 +48,14 @@ def _open_folder():
 folder = pytest.fixture(_open_folder, name="folder")
 module_folder = pytest.fixture(_open_folder, name="module_folder", scope="module")
 session_folder = pytest.fixture(_open_folder, name="session_folder", scope="session")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(session_folder):
+    """The developer's cache must neither answer the tests nor be filled by them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(session_folder / "cache"))
+        yield
 
 
 @pytest.fixture

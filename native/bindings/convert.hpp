@@ -5,6 +5,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <array>
 #include <deque>
 #include <unordered_map>
 
@@ -53,18 +54,34 @@ inline nb::object to_text(Bytes bytes) {
 // A batch repeats few names many times. This decodes each once; empty ones become None.
 class Texts {
   public:
+    Texts() = default;
+    // Each text then passes through `convert`.
+    explicit Texts(nb::callable convert) : convert_(std::move(convert)) {}
+
     nb::object get(Bytes bytes) {
         if (bytes.empty()) {
             return nb::none();
         }
-        nb::object& text = known_[bytes];
-        if (!text.is_valid()) {
-            text = to_text(bytes);
+        // Most come again from the same place, which is quicker to compare than to hash.
+        Recent& recent = recent_[reinterpret_cast<uintptr_t>(bytes.begin()) % recent_.size()];
+        if (recent.bytes.begin() != bytes.begin() || recent.bytes.size() != bytes.size()) {
+            nb::object& text = known_[bytes];
+            if (!text.is_valid()) {
+                text = convert_.is_valid() ? convert_(to_text(bytes)) : to_text(bytes);
+            }
+            recent = {bytes, text};
         }
-        return text;
+        return nb::borrow(recent.text);
     }
 
   private:
+    struct Recent {
+        Bytes bytes;
+        nb::handle text;
+    };
+
+    nb::callable convert_;
+    std::array<Recent, 251> recent_;
     std::unordered_map<Bytes, nb::object> known_;
 };
 
@@ -75,6 +92,7 @@ template <typename Work> auto without_gil(const Work& work) {
 
 void bind_files(nb::module_& module);
 void bind_symbols(nb::module_& module);
+void bind_shortcuts(nb::module_& module);
 void bind_dwarf(nb::module_& module);
 void bind_cfi(nb::module_& module);
 void bind_process(nb::module_& module);

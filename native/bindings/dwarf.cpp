@@ -1,6 +1,6 @@
 #include "dwarf/dwarf.hpp"
 
-#include "bindings/convert.hpp"
+#include "bindings/records.hpp"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -31,22 +31,54 @@ nb::object number_or_none(uint32_t number) {
     return number == 0 ? nb::none() : nb::object(nb::int_(number));
 }
 
+// Neighbouring addresses mostly lie in the same inlined calls, and then share their records.
+class InlinedCalls {
+  public:
+    InlinedCalls(nb::type_object type, nb::callable readable, Texts& files)
+        : type_(std::move(type)), names_(std::move(readable)), files_(files) {}
+
+    nb::object of(const std::vector<dwarf::Place>& places) {
+        latest_.resize(std::max(latest_.size(), places.size()));
+        nb::object calls = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(places.size() - 1)));
+        if (!calls.is_valid()) {
+            throw nb::python_error();
+        }
+        for (size_t depth = 1; depth < places.size(); ++depth) {
+            const dwarf::Place& place = places[depth];
+            auto& [known, record] = latest_[depth];
+            if (known == nullptr || !(*known == place)) {
+                known = &place;
+                record = type_.make(names_.get(place.function), files_.get(place.file),
+                                    number_or_none(place.line), number_or_none(place.column));
+            }
+            PyTuple_SET_ITEM(calls.ptr(), depth - 1, record.inc_ref().ptr());
+        }
+        return calls;
+    }
+
+  private:
+    RecordType type_;
+    Texts names_;
+    Texts& files_;
+    std::vector<std::pair<const dwarf::Place*, nb::object>> latest_;
+};
+
 nb::list lookup(HeldDwarf& self, const std::vector<uint64_t>& addresses,
-                const std::vector<bool>& lines_only, unsigned threads) {
+                const std::vector<bool>& lines_only, unsigned threads, nb::type_object call,
+                nb::callable readable) {
     nb::list found;
     Texts texts;
+    InlinedCalls inlined(std::move(call), std::move(readable), texts);
     for (const auto& location :
          without_gil([&] { return self.reader.lookup(addresses, lines_only, threads); })) {
         if (location.places.empty()) {
             found.append(nb::none());
             continue;
         }
-        nb::list places;
-        for (const dwarf::Place& place : location.places) {
-            places.append(nb::make_tuple(texts.get(place.function), texts.get(place.file),
-                                         number_or_none(place.line), number_or_none(place.column)));
-        }
-        found.append(nb::make_tuple(location.function_start, places));
+        const dwarf::Place& place = location.places.front();
+        found.append(nb::make_tuple(location.function_start, texts.get(place.function),
+                                    texts.get(place.file), number_or_none(place.line),
+                                    number_or_none(place.column), inlined.of(location.places)));
     }
     return found;
 }

@@ -1,7 +1,11 @@
+#include "bindings/check.hpp"
 #include "bindings/convert.hpp"
+#include "map_query.hpp"
 #include "mapped_file.hpp"
 
 #include <array>
+#include <memory>
+#include <string>
 
 namespace stackpeek::bindings {
 namespace {
@@ -10,6 +14,19 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
     const Bytes bytes = nb::inst_ptr<MappedFile>(self)->bytes();
     return PyBuffer_FillInfo(view, self, const_cast<char*>(bytes.begin()),
                              static_cast<Py_ssize_t>(bytes.size()), 1, flags);
+}
+
+Check same_bytes(nb::handle buffer, const nb::bytes& expected) {
+    auto buffers = std::make_shared<Buffers>();
+    const Bytes now = buffers->hold(buffer);
+    return {[buffers, now, was = std::string(expected.c_str(), expected.size())] {
+        return now == was;
+    }};
+}
+
+Check same_mapping(int maps, const nb::object& owner, uint64_t start, uint64_t end, uint64_t offset,
+                   uint64_t device, uint64_t inode) {
+    return {[=, kept = owner] { return maps_code(maps, start, end, offset, device, inode); }};
 }
 
 } // namespace
@@ -21,6 +38,11 @@ void bind_files(nb::module_& module) {
                            nb::is_weak_referenceable())
         .def(nb::init<int, uint64_t>())
         .def_prop_ro("damaged", &MappedFile::damaged);
+    nb::class_<Check>(module, "Check").def("__call__", [](const Check& self) {
+        return self.holds();
+    });
+    module.def("same_bytes", same_bytes);
+    module.def("same_mapping", same_mapping);
 }
 
 } // namespace stackpeek::bindings

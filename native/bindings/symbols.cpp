@@ -1,20 +1,11 @@
-#include "bindings/convert.hpp"
+#include "bindings/symbols.hpp"
+
 #include "perf_map.hpp"
-#include "symbol_table.hpp"
 
 #include <nanobind/stl/vector.h>
 
 namespace stackpeek::bindings {
 namespace {
-
-struct HeldSymbolTable {
-    HeldSymbolTable(nb::handle symbols, nb::handle strings, bool is_64_bit,
-                    std::vector<bool> unloaded)
-        : table(buffers.hold(symbols), buffers.hold(strings), is_64_bit, std::move(unloaded)) {}
-
-    Buffers buffers;
-    SymbolTable table;
-};
 
 nb::tuple to_tuple(const ElfSymbol& symbol, Texts& texts) {
     return nb::make_tuple(texts.get(symbol.name), symbol.start, symbol.size, symbol.type);
@@ -23,8 +14,14 @@ nb::tuple to_tuple(const ElfSymbol& symbol, Texts& texts) {
 nb::list lookup_symbols(HeldSymbolTable& self, const std::vector<uint64_t>& addresses) {
     nb::list found;
     Texts texts;
+    const ElfSymbol* previous = nullptr;
+    nb::object tuple;
     for (const auto& symbol : without_gil([&] { return self.table.lookup(addresses); })) {
-        found.append(symbol ? nb::object(to_tuple(*symbol, texts)) : nb::none());
+        if (symbol && (previous == nullptr || previous->number != symbol->number)) {
+            previous = &*symbol;
+            tuple = to_tuple(*symbol, texts);
+        }
+        found.append(symbol ? tuple : nb::none());
     }
     return found;
 }
@@ -54,7 +51,7 @@ nb::list lookup_jit_code(const PerfMap& self, const std::vector<uint64_t>& addre
 } // namespace
 
 void bind_symbols(nb::module_& module) {
-    nb::class_<HeldSymbolTable>(module, "SymbolTable")
+    nb::class_<HeldSymbolTable>(module, "SymbolTable", nb::is_weak_referenceable())
         .def(nb::init<nb::handle, nb::handle, bool, std::vector<bool>>())
         .def("lookup", lookup_symbols)
         .def("named", find_by_name<&SymbolTable::named>)

@@ -121,6 +121,9 @@ Dwarf::Decoded& Dwarf::decoded(uint32_t unit) {
 std::vector<Skeleton> Dwarf::skeletons(const std::vector<uint64_t>& addresses) {
     const std::scoped_lock lock(lookup_mutex_);
     std::vector<Skeleton> found;
+    if (file_.sections().addr.empty()) { // where a split unit's addresses would lie
+        return found;
+    }
     uint32_t previous = UINT32_MAX;
     for (const Query& query : sort_by_unit(addresses, {})) {
         if (query.unit == std::exchange(previous, query.unit) ||

@@ -16,6 +16,11 @@ struct Place {
     Bytes file;
     uint32_t line = 0;
     uint32_t column = 0;
+
+    bool operator==(const Place& other) const {
+        return line == other.line && column == other.column && function == other.function &&
+               file == other.file;
+    }
 };
 
 struct Location {

@@ -8,10 +8,15 @@ from typing import Literal, TypeAlias
 
 from typing_extensions import Buffer
 
+from stackpeek.model import InlinedCall, Miss, Symbol
+
 _ElfSymbol: TypeAlias = tuple[str, int, int, int]
 _Place: TypeAlias = tuple[str | None, str | None, int | None, int | None]
 _Sections: TypeAlias = dict[str, memoryview]
-Location: TypeAlias = tuple[int, list[_Place]]
+Places: TypeAlias = tuple[int, list[_Place]]
+Location: TypeAlias = tuple[
+    int, str | None, str | None, int | None, int | None, tuple[InlinedCall, ...]
+]
 _End: TypeAlias = Literal[
     "complete", "unknown-code", "no-cfi", "lacks-register", "lacks-memory", "corrupt", "too-deep"
 ]
@@ -69,6 +74,52 @@ class SymbolTable:
     def has_local_functions(self) -> bool:
         """False if the table was cut down to exported names."""
 
+class Shortcuts:
+    """Stretches of a process's code in which one symbol table has all that there is to say."""
+
+    was_used: bool
+
+    def add(
+        self,
+        start: int,
+        end: int,
+        bias: int,
+        file_offset: int,
+        table: SymbolTable,
+        module: str,
+        build_id: str | None,
+        checks: Sequence[Callable[[], bool]],
+        symbol: type[Symbol],
+        readable: Callable[[str], str],
+        /,
+    ) -> None:
+        """`file_offset` is that of `start`. The table is not kept alive."""
+    def __len__(self) -> int: ...
+    def name(self, addresses: Sequence[int], /) -> list[Symbol | None]:
+        """Each address that a symbol with a size covers, if its stretch passes all checks now.
+
+        A table gives no answer here until its own `lookup` has seen fit to sort it.
+        """
+
+    def name_all(self, addresses: object, /) -> list[Symbol | Miss] | None:
+        """As `name`, if this is a short list of integers and each has a name. Sets `was_used`."""
+
+class Check:
+    """A test that `Shortcuts` can run without going through Python."""
+
+    def __call__(self) -> bool: ...
+
+def same_bytes(buffer: Buffer, expected: bytes, /) -> Check:
+    """Whether the buffer has this content."""
+
+def same_mapping(
+    maps: int, owner: object, start: int, end: int, offset: int, device: int, inode: int, /
+) -> Check:
+    """Whether an open /proc/PID/maps has this executable mapping. Never before Linux 6.11.
+
+    The `owner` of the descriptor is kept alive.
+    """
+
 class PerfMap:
     """The entries of a JIT compiler's perf map."""
 
@@ -95,13 +146,18 @@ class Dwarf:
     def attach(self, unit: int, sections: _Sections, /) -> bool:
         """Give a skeleton its entries. False if the sections hold no unit with its id."""
     def lookup(
-        self, addresses: Sequence[int], lines_only: Sequence[bool], threads: int, /
+        self,
+        addresses: Sequence[int],
+        lines_only: Sequence[bool],
+        threads: int,
+        call: type[InlinedCall],
+        readable: Callable[[str], str],
+        /,
     ) -> list[Location | None]:
-        """For each address, where its function starts, and the places that it lies in.
+        """For each address, (its function's start, function, file, line, column, inlined calls).
 
-        A place is (function, file, line, column). The first is in the function itself, and each
-        further one in a call that was inlined into the one before. `lines_only`, which may be
-        empty, marks the addresses for which no function is sought.
+        Each call was inlined into the one before, and its name has passed through `readable`.
+        `lines_only`, which may be empty, marks the addresses for which no function is sought.
         """
     @property
     def fault(self) -> str:

@@ -89,7 +89,8 @@ def test_descriptors_stay_within_the_budget(start, folder):
 
 
 @pytest.mark.parametrize(("budget", "least", "most"), [(40, 0, 60), (2000, 100, 2000)])
-def test_memory_stays_within_the_budget(folder, budget, least, most):
+def test_memory_stays_within_the_budget(folder, monkeypatch, budget, least, most):
+    monkeypatch.setenv("STACKPEEK_CACHE_MB", "0")  # which would take sections out of RssAnon
     python = os.path.realpath("/usr/bin/python3")
     debug_file = needs.file(f"/usr/lib/debug/{toolchain.build_id_path(python)}", "python3-dbg")
     for number in range(8):

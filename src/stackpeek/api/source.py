@@ -32,6 +32,10 @@ class Source:
 
     def symbolize(self, addresses: Iterable[int]) -> list[Symbol | Miss]:
         """One answer for each address, in their order. A batch costs far less than single calls."""
+        namer = self._namer  # shortcuts need no lock
+        shortcuts = None if namer is None else namer.shortcuts()
+        if shortcuts is not None and (known := shortcuts.name_all(addresses)):
+            return known
         numbers = checked_addresses(addresses)
         return self._ask(lambda namer: namer.symbolize(numbers))
 

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from stackpeek.cli import console
 from stackpeek.errors import BadAddressError
-from stackpeek.formats.addresses import parse_address, split_words
+from stackpeek.formats.addresses import parse_address, parse_plain, split_words
 from stackpeek.formats.text_files import UTF16_MARKS
 
 _T = TypeVar("_T")
@@ -25,11 +25,13 @@ class Batches(Generic[_T]):
         split: Callable[[str], Iterable[str]],
         parse: Callable[[str], _T],
         descriptor: int = 0,
+        parse_all: Callable[[str], list[_T] | None] = lambda _: None,
     ) -> None:
         self._words = words
         self._split = split
         self._parse = parse
         self._descriptor = descriptor
+        self._parse_all = parse_all
         self._rejected = False
 
     @property
@@ -46,13 +48,12 @@ class Batches(Generic[_T]):
             print("Type or paste the input, and Ctrl-D to end.", file=sys.stderr)
         first = 1
         for text in _arrivals(self._descriptor):
-            lines = text.split("\n")
-            yield [
+            yield self._parse_all(text) or [
                 item
-                for number, line in enumerate(lines, first)
+                for number, line in enumerate(text.split("\n"), first)
                 for item in self._items(self._split(line), f"line {number}: ")
             ]
-            first += len(lines) - 1
+            first += text.count("\n")
 
     def _items(self, words: Iterable[str], where: str) -> Iterator[_T]:
         for word in words:
@@ -64,7 +65,7 @@ class Batches(Generic[_T]):
 
 
 def addresses(words: list[str]) -> Batches[int]:
-    return Batches(words, split_words, parse_address)
+    return Batches(words, split_words, parse_address, parse_all=parse_plain)
 
 
 def _arrivals(descriptor: int) -> Iterator[str]:

@@ -1,12 +1,14 @@
 """stackpeek symbolize"""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import stackpeek
 from stackpeek.cli import arguments, batches, console, sources
 from stackpeek.formats.symbols import symbol_object, symbol_text
 
+_ADDRESSES_PER_CALL = 8192
+_ADDRESSES_PER_WRITE = 128
 _EXAMPLES = """\
 examples:
   stackpeek symbolize process -p 4139 0x7faa0876984b
@@ -71,12 +73,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     normalized.add_argument("-p", "--path", help="the same as a bare FILE")
 
 
-def _write(answers: list[stackpeek.Symbol | stackpeek.Miss], options: argparse.Namespace) -> None:
-    console.write(
-        console.json_lines(map(symbol_object, answers))
-        if options.json
-        else map(symbol_text, answers)
-    )
+def _texts(
+    answers: list[stackpeek.Symbol | stackpeek.Miss], options: argparse.Namespace
+) -> Iterator[str]:
+    if options.json:
+        return console.json_lines(map(symbol_object, answers))
+    return map(symbol_text, answers)
+
+
+def _pieces(numbers: list[int], size: int) -> Iterator[list[int]]:
+    return (numbers[first : first + size] for first in range(0, len(numbers), size))
 
 
 def run(options: argparse.Namespace) -> int:
@@ -84,9 +90,14 @@ def run(options: argparse.Namespace) -> int:
     log = sources.ModuleLog(source, options)
     given = batches.addresses(options.addresses)
     for batch in given:
-        answers = source.symbolize(batch)
-        log.show(found.module for found in answers)
-        _write(answers, options)
+        texts: dict[int, str] = {}
+        # Sorted and in pieces, records become text while they are still in the CPU's cache.
+        for piece in _pieces(sorted(set(batch)), _ADDRESSES_PER_CALL):
+            answers = source.symbolize(piece)
+            log.show(found.module for found in answers)
+            texts.update(zip(piece, _texts(answers, options), strict=True))
+        for piece in _pieces(batch, _ADDRESSES_PER_WRITE):
+            console.write(map(texts.__getitem__, piece))
     return given.exit_status
 
 
@@ -101,7 +112,7 @@ def run_normalized(options: argparse.Namespace) -> int:
         )
         shown: set[stackpeek.Module] = set()
         for batch in given:
-            _write(symbolizer.symbolize_normalized(batch), options)
+            console.write(_texts(symbolizer.symbolize_normalized(batch), options))
             if options.verbose:
                 sources.show_modules(
                     new := [m for m in symbolizer.normalized_modules() if m not in shown]

@@ -5,11 +5,21 @@ import re
 from stackpeek.errors import BadAddressError
 
 _ADDRESS = re.compile(r"(?:0[xX])?0*([0-9a-fA-F]{1,16}):?")
+_PLAIN = re.compile(r"[0-9a-fA-FxX \n]*")
 _LONGEST_QUOTE = 40
 
 
 def split_words(line: str) -> list[str]:
     return line.replace("\ufeff", " ").replace(",", " ").split()
+
+
+def parse_plain(text: str) -> list[int] | None:
+    """All addresses at once, from text such as a program writes. None if it takes more care."""
+    try:
+        numbers = [int(word, 16) for word in text.split()] if _PLAIN.fullmatch(text) else None
+    except ValueError:
+        return None
+    return None if numbers and max(numbers) >> 64 else numbers
 
 
 def parse_address(word: str) -> int:

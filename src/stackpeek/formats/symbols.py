@@ -1,30 +1,41 @@
 """The answers of `symbolize`, as text and as JSON."""
 
+from functools import lru_cache
+
 from stackpeek.formats.terminal import printable
 from stackpeek.model import InlinedCall, Miss, Symbol
+
+_REMEMBERED = 1 << 12  # neighbouring addresses repeat their names, files and inlined calls
+_printable = lru_cache(maxsize=_REMEMBERED)(printable)
 
 
 def hexadecimal(number: int | None) -> str | None:
     return None if number is None else f"{number:#x}"
 
 
-def _position(place: Symbol | InlinedCall) -> str:
-    if not place.line:
-        return place.file or ""
-    if place.column:
-        return f"{place.file or '?'}:{place.line}:{place.column}"
-    return f"{place.file or '?'}:{place.line}"
+def _position(file: str | None, line: int | None, column: int | None) -> str:
+    if not line:
+        return _printable(file or "")
+    file = _printable(file or "?")
+    return f"{file}:{line}:{column}" if column else f"{file}:{line}"
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _call_text(call: InlinedCall) -> str:
+    name, file, line, column = call
+    return f"{_printable(name or '<no-name>')} @ {_position(file, line, column) or '?'} [inlined]\n"
 
 
 def symbol_text(found: Symbol | Miss) -> str:
-    label = f"{found.address:#016x}: "
+    # hex() takes a third of the time of a format specification.
+    label = f"0x{hex(found.address)[2:].zfill(14)}: "
     if isinstance(found, Miss):
-        return f"{label}<no-symbol> ({found.reason}: {printable(found.detail)})\n"
-    line = f"{label}{found.name} @ {found.start:#x}+{found.offset:#x} {_position(found)}"
-    text = printable(line.rstrip(" ")) + "\n"
+        return f"{label}<no-symbol> ({found.reason}: {_printable(found.detail)})\n"
+    position = _position(found.file, found.line, found.column)
+    text = f"{label}{_printable(found.name)} @ {hex(found.start)}+{hex(found.offset)} {position}"
+    text = text.rstrip(" ") + "\n"
     for call in found.inlined:
-        line = f"{call.name or '<no-name>'} @ {_position(call) or '?'} [inlined]"
-        text += f"{' ' * len(label)}{printable(line)}\n"
+        text += " " * len(label) + _call_text(call)
     return text
 
 

@@ -19,6 +19,7 @@ from stackpeek.linux.status import Status
 _TICKS = os.sysconf("SC_CLK_TCK")
 _GONE = (errno.ENOENT, errno.ESRCH)
 _KERNEL_THREAD = 0x00200000  # PF_KTHREAD
+_FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
 
 
 class LiveProcess:
@@ -153,6 +154,17 @@ class LiveProcess:
             status = self.thread_status(tid)
             if status is not None and not status.has_exited:
                 yield directory
+
+    def open_own_maps(self) -> Descriptor | None:
+        """The map of the present program, which ends with it.
+
+        None until the first exec: after a vfork it is the parent's too, and would outlast that.
+        """
+        try:
+            is_forked = self._stat_field(9) & _FORKED_WITHOUT_EXEC
+            return None if is_forked else open_path("maps", under=self._living)
+        except (OSError, StackpeekError):
+            return None
 
     def command(self) -> tuple[str, ...]:
         with self._explaining("the command line"):

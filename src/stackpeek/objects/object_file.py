@@ -1,6 +1,7 @@
 """A binary as one target knows it: under its path there, with the debug files found from there."""
 
 import os
+from collections.abc import Callable
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -103,6 +104,10 @@ class ObjectFile:
     @property
     def changed(self) -> bool:
         return any(binary.changed for binary, _ in self._binaries)
+
+    @property
+    def checks(self) -> list[Callable[[], bool]]:
+        return [check for binary, _ in self._binaries for check in binary.checks]
 
     def account(self) -> None:
         """Count the tables read so far against the budget."""

@@ -7,13 +7,15 @@ from stackpeek import _core
 from stackpeek.model import Definition, Miss, Module, Symbol
 from stackpeek.objects.object_file import ObjectFile, Shortfall
 from stackpeek.symbolize.definitions import definitions_in
+from stackpeek.symbolize.demangle import function_name
 from stackpeek.symbolize.modules import describe
-from stackpeek.symbolize.namer import Namer, symbol_at
+from stackpeek.symbolize.namer import Namer, located
 
 if TYPE_CHECKING:
     from stackpeek._core import Location
 
 _Found = tuple[str, int, int, int]  # name, start, size, type
+_NOWHERE: "Location" = (0, None, None, None, None, ())
 
 
 class FileNamer(Namer):
@@ -24,21 +26,22 @@ class FileNamer(Namer):
 
     def symbolize(self, addresses: Sequence[int]) -> list[Symbol | Miss]:
         file = self._file
-        inside = [address for address in addresses if file.elf.load_at(address)]
-        found = symbolize_in_file(file, inside, 0)
-        if len(inside) == len(addresses):
-            return found
+        # In order, neighbours share their records, and what they read stays in the CPU's cache.
+        ordered = list(dict.fromkeys(sorted(addresses)))
+        inside = _in_segments(file, ordered)
+        answers = symbolize_in_file(file, inside, 0)
+        if inside == addresses:
+            return answers
+        found = dict(zip(inside, answers, strict=True))
         end = max((load.address + load.memory_size for load in file.elf.loads), default=0)
         start = min((load.address for load in file.elf.loads), default=0)
         detail = (
             f"in no segment of {file.path}, which spans {start:#x} to {end:#x}; "
             "for an address in a running program use `stackpeek symbolize process`"
         )
-        results = iter(found)
         return [
-            next(results)
-            if file.elf.load_at(address)
-            else Miss(address, "outside-file", detail, file.path, file.elf.build_id)
+            found.get(address)
+            or Miss(address, "outside-file", detail, file.path, file.elf.build_id)
             for address in addresses
         ]
 
@@ -47,6 +50,12 @@ class FileNamer(Namer):
 
     def modules(self, paths: Collection[str] | None) -> list[Module]:
         return [describe(self._file)] if paths is None or self._file.path in paths else []
+
+
+def _in_segments(file: ObjectFile, ordered: list[int]) -> list[int]:
+    if ordered and (load := file.elf.load_at(ordered[0])) and load is file.elf.load_at(ordered[-1]):
+        return ordered
+    return list(filter(file.elf.load_at, ordered))
 
 
 def symbolize_in_file(file: ObjectFile, addresses: Sequence[int], bias: int) -> list[Symbol | Miss]:
@@ -75,34 +84,41 @@ def _name(file: ObjectFile, addresses: list[int], bias: int) -> list[Symbol | Mi
     symbols = find_symbols(file, addresses)
     # Between the functions of a complete table lies only padding. Searching for it is slow.
     complete = None in symbols and not file.is_stripped
-    locations = file.debug.lookup(addresses, [s is None for s in symbols] if complete else [])
+    locations = _locate(file, addresses, [s is None for s in symbols] if complete else [])
     faults = file.report_faults()
     why = _explain_miss(file, faults) if None in symbols else None
 
-    path, build_id, offset_of = file.path, file.elf.build_id, file.elf.offset_of
+    path, build_id, offsets = file.path, file.elf.build_id, file.elf.offsets_of(addresses)
     results: list[Symbol | Miss] = []
-    for address, symbol, location in zip(addresses, symbols, locations, strict=True):
-        if symbol is not None:
-            location = _combine(symbol, location)
-        if location is not None and location[1][0][0] is not None:
-            results.append(symbol_at(address, bias, location, path, build_id, offset_of(address)))
+    for address, offset, symbol, location in zip(
+        addresses, offsets, symbols, locations, strict=True
+    ):
+        start, name, source, line, column, inlined = location or _NOWHERE
+        # Symbols know the public alias. But where identical C++ functions share their code, only
+        # DWARF's name goes with DWARF's lines.
+        if symbol is not None and not (name and start == symbol[1] and name[:2] == "_Z"):
+            name, start, _, _ = symbol
+        if name is not None:
+            fields = (
+                address + bias, function_name(name), start, address - start, path, build_id,
+                offset, source, line, column, inlined, name,
+            )  # fmt: skip
+            results.append(tuple.__new__(Symbol, fields))  # in half the time of Symbol(...)
         elif why is not None:
-            _, source, line, column = location[1][0] if location else (None,) * 4
             miss = _miss(file, address, bias, why)
             results.append(miss._replace(file=source, line=line, column=column))
     return results
 
 
-def _combine(symbol: _Found, location: "Location | None") -> "Location":
-    if location is None:
-        return symbol[1], [(symbol[0], None, None, None)]
-    start, places = location
-    name, source, line, column = places[0]
-    # Symbols know the public alias. But where identical C++ functions share their code, only
-    # DWARF's name goes with DWARF's lines.
-    if not (name and start == symbol[1] and name.startswith("_Z")):
-        places[0] = (symbol[0], source, line, column)
-    return symbol[1], places
+def _locate(
+    file: ObjectFile, addresses: list[int], lines_only: list[bool]
+) -> "list[Location | None]":
+    """Go's own table answers where DWARF does not."""
+    found = file.debug.lookup(addresses, lines_only, function_name)
+    if None in found and (go := file.binary.go_table):
+        lines = file.debug.wants_lines
+        return [f or located(go.locate(a, lines)) for a, f in zip(addresses, found, strict=True)]
+    return found
 
 
 def _explain_miss(file: ObjectFile, faults: list[str]) -> Shortfall:
@@ -118,8 +134,10 @@ def _explain_miss(file: ObjectFile, faults: list[str]) -> Shortfall:
 def find_symbols(file: ObjectFile, addresses: list[int]) -> list[_Found | None]:
     """By the symbol tables alone, with the names as they stand there."""
     tables = file.symbol_tables
+    lowest = min(addresses, default=0)
     for section in file.elf.stub_sections:
-        if any(map(range(section.address, section.address + section.size).__contains__, addresses)):
+        stubs = range(section.address, section.address + section.size)
+        if lowest < stubs.stop and any(map(stubs.__contains__, addresses)):
             tables = [*filter(None, [file.binary.stubs]), *tables]
             break
     symbols: list[_Found | None] = [None] * len(addresses)

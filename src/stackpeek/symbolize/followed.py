@@ -4,7 +4,7 @@ import os
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 from stackpeek.errors import NoSuchProcessError, StackpeekError
 from stackpeek.linux.namespaces import explain_missing_pid
@@ -18,6 +18,7 @@ from stackpeek.symbolize.definitions import definitions_in
 from stackpeek.symbolize.modules import describe_all
 from stackpeek.symbolize.namer import Namer
 from stackpeek.symbolize.process import symbolize_process
+from stackpeek.symbolize.shortcuts import add_shortcuts
 
 if TYPE_CHECKING:
     from stackpeek.objects.spaces.watcher import Watches
@@ -92,15 +93,28 @@ class Processes:
 
     def _live(self, pid: int, addresses: Sequence[int]) -> LiveSpace:
         space = self._spaces.pop(pid, None) or self._open(pid)
+        while len(self._spaces) >= self._most:
+            oldest = self._spaces.pop(its_pid := next(iter(self._spaces)))
+            if oldest.shortcuts.was_used:  # which did not move it up
+                oldest.shortcuts.was_used = False
+                self._spaces[its_pid] = oldest
         self._spaces[pid] = space
-        if len(self._spaces) > self._most:
-            del self._spaces[next(iter(self._spaces))]
         if not (0 < len(addresses) <= _FEW and space.is_current_at(addresses)) and space.refresh():
             space.prepare_for_exit()
         if space.has_exited:
             with suppress(NoSuchProcessError):
                 space = self._spaces[pid] = self._open(pid)  # another process has the PID now
         return space
+
+    def with_shortcuts(self, pid: int, addresses: Sequence[int]) -> LiveSpace | None:
+        """Where its shortcuts cannot ask the kernel themselves, the map has just been checked."""
+        space = self._spaces.get(pid)
+        if space is None or not space.shortcuts:
+            return None
+        if space.queries is None:
+            space = self._live(pid, addresses)
+        space.shortcuts.was_used = True
+        return None if space.has_exited else space
 
     def _open(self, pid: int) -> LiveSpace:
         procfs = self.context.procfs
@@ -165,7 +179,17 @@ class ProcessNamer(Namer):
         return answers
 
     def symbolize(self, addresses: Sequence[int]) -> list[Symbol | Miss]:
-        return self._ask(addresses, symbolize_process)
+        space = self._processes.with_shortcuts(self._pid, addresses) if self._at is None else None
+        if space is None:
+            return self._ask(addresses, _name_and_add_shortcuts)
+        if space.queries is not None:
+            self.shortcuts = weakref.ref(space.shortcuts)  # they end with this reading of the map
+        known = space.shortcuts.name(addresses)
+        if all(known):
+            return cast("list[Symbol | Miss]", known)
+        rest = [address for address, found in zip(addresses, known, strict=True) if not found]
+        answers = iter(self._ask(rest, _name_and_add_shortcuts))
+        return [found or next(answers) for found in known]
 
     def normalize(self, addresses: Sequence[int]) -> list[dict[str, object]]:
         from stackpeek.symbolize.normalized import normalize
@@ -185,6 +209,13 @@ class ProcessNamer(Namer):
 
     def close(self) -> None:
         self._release()
+
+
+def _name_and_add_shortcuts(space: AddressSpace, addresses: Sequence[int]) -> list[Symbol | Miss]:
+    answers = symbolize_process(space, addresses)
+    if isinstance(space, LiveSpace) and not space.has_exited:
+        add_shortcuts(space, addresses)
+    return answers
 
 
 def _gaps(space: AddressSpace) -> Iterator[str]:

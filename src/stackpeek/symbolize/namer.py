@@ -1,7 +1,7 @@
 """What every source of addresses can be asked."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 from stackpeek.errors import UnsupportedError
@@ -9,10 +9,13 @@ from stackpeek.model import Definition, InlinedCall, Miss, Module, Symbol
 from stackpeek.symbolize.demangle import demangle, function_name
 
 if TYPE_CHECKING:
-    from stackpeek._core import Location
+    from stackpeek._core import Location, Places, Shortcuts
 
 
 class Namer(ABC):
+    shortcuts: "Callable[[], Shortcuts | None]" = staticmethod(lambda: None)
+    """Those that check for themselves, and so may be asked in place of `symbolize`."""
+
     @abstractmethod
     def symbolize(self, addresses: Sequence[int]) -> list[Symbol | Miss]: ...
 
@@ -38,29 +41,10 @@ def generated_symbol(address: int, entry: tuple[str, int, int], perf_map: str) -
     return Symbol(address, demangle(name), start, address - start, perf_map, linkage_name=name)
 
 
-def symbol_at(
-    address: int,
-    bias: int,
-    location: "Location",
-    module: str,
-    build_id: str | None,
-    file_offset: int | None = None,
-) -> Symbol:
-    """The function of `location` must have a name."""
-    start, places = location
-    name, source, line, column = places[0]
-    inlined = [InlinedCall(n and function_name(n), f, ln, c) for n, f, ln, c in places[1:]]
-    return Symbol(
-        address + bias,
-        function_name(name or ""),
-        start,
-        address - start,
-        module,
-        build_id,
-        file_offset,
-        source,
-        line,
-        column,
-        tuple(inlined),
-        name,
-    )
+def located(found: "Places | None") -> "Location | None":
+    """What a table gives, in the form that DWARF does."""
+    if found is None:
+        return None
+    start, (outermost, *inlined) = found
+    calls = (InlinedCall(name and function_name(name), f, n, c) for name, f, n, c in inlined)
+    return start, *outermost, tuple(calls)

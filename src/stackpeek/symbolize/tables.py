@@ -10,7 +10,8 @@ from stackpeek.model import Miss, Symbol
 from stackpeek.objects.elf.binary import map_file
 from stackpeek.objects.object_file import open_named
 from stackpeek.objects.tables.perf_map import PerfMapFile
-from stackpeek.symbolize.namer import Namer, generated_symbol, symbol_at
+from stackpeek.symbolize.demangle import function_name
+from stackpeek.symbolize.namer import Namer, generated_symbol, located
 
 if TYPE_CHECKING:
     from stackpeek.objects.tables.breakpad import Breakpad
@@ -60,12 +61,15 @@ class TableNamer(Namer):
     def _name(self, address: int) -> Symbol | Miss:
         path, build_id = self._path, self._table.build_id
         try:
-            location = self._table.locate(address)
+            location = located(self._table.locate(address))
         except IndexError:
             return Miss(
                 address, "corrupt", f"this function's record in {path} is damaged", path, build_id
             )
-        if location is not None and location[1][0][0] is not None:
-            return symbol_at(address, 0, location, path, build_id)
+        if location is not None and (name := location[1]) is not None:
+            start, readable = location[0], function_name(name)
+            return Symbol(
+                address, readable, start, address - start, path, build_id, None, *location[2:], name
+            )
         detail = f"no function in {path} covers it; give addresses of the binary, not of a process"
         return Miss(address, "no-symbol", detail, path, build_id)

@@ -1,11 +1,12 @@
 """All the debug information of one binary, as it is found from one target's root."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from stackpeek import _core
 from stackpeek.linux.root import Root
+from stackpeek.model import InlinedCall
 from stackpeek.objects.context import Context
 from stackpeek.objects.debug.debug_file import find_debug_file
 from stackpeek.objects.debug.search import Found, Place
@@ -69,19 +70,21 @@ class DebugInfo:
         return self._split is not None and bool(self._split.absent)
 
     def lookup(
-        self, addresses: list[int], lines_only: Sequence[bool]
+        self, addresses: list[int], lines_only: Sequence[bool], readable: Callable[[str], str]
     ) -> "list[_core.Location | None]":
-        """As `_core.Dwarf.lookup`. Go's own table answers where DWARF does not."""
-        found: list[_core.Location | None] = [None] * len(addresses)
-        if dwarf := self._dwarf_for(addresses):
-            threads = min(_MOST_THREADS, len(addresses) // _ADDRESSES_PER_THREAD)
-            threads = threads and min(threads, len(os.sched_getaffinity(0)))
-            found = dwarf.lookup(addresses, lines_only, threads)
-            self.fault = dwarf.fault
-        if None in found and (go := self._binary.go_table):
-            lines = self._context.use_lines
-            return [f or go.locate(a, lines) for a, f in zip(addresses, found, strict=True)]
+        """As `_core.Dwarf.lookup`."""
+        dwarf = self._dwarf_for(addresses)
+        if dwarf is None:
+            return [None] * len(addresses)
+        threads = min(_MOST_THREADS, len(addresses) // _ADDRESSES_PER_THREAD)
+        threads = threads and min(threads, len(os.sched_getaffinity(0)))
+        found = dwarf.lookup(addresses, lines_only, threads, InlinedCall, readable)
+        self.fault = dwarf.fault
         return found
+
+    @property
+    def wants_lines(self) -> bool:
+        return self._context.use_lines
 
     def _dwarf_for(self, addresses: list[int]) -> _core.Dwarf | None:
         if self.carrier is None:

@@ -44,6 +44,9 @@ class Binary:
         self.faults: list[str] = ["has lost its section headers"] if elf.lost_sections else []
         self.footprint = 0
         """Bytes of memory that the tables read so far take, at most, once wholly decoded."""
+        self.checks: list[Callable[[], bool]] = []
+        """The quick part of `changed`: each is true as long as the file is as it was."""
+        self._mappings: set[_core.MappedFile] = set()
         self._unrelocate = unrelocate
         self._tables: dict[Hashable, Any] = {}
 
@@ -55,6 +58,7 @@ class Binary:
     def forget(self) -> None:
         """Free the tables. They are read again when needed."""
         self._tables.clear()
+        self._mappings.clear()
         self.footprint = 0
 
     def _table(self, key: Hashable, read: Callable[[], _T | None]) -> _T | None:
@@ -165,6 +169,8 @@ class Binary:
                 for name in sections
                 if compression.is_compressed(sections[name])
             )
+            owners = (content.obj for content in contents.values())
+            self._mappings.update(each for each in owners if isinstance(each, _core.MappedFile))
             return contents
 
         return self._table((names, suffix), read) or {}
@@ -226,12 +232,20 @@ class FileBinary(Binary):
         self._fingerprint = Fingerprint(self.content)
         self._changed = False
         super().__init__(self._fingerprint.elf)
+        self.checks = self._fingerprint.checks
 
     @property
     def changed(self) -> bool:
         # For good: tables may have been read from the other content, even if this one comes back.
-        self._changed = self._changed or not self._fingerprint.holds() or self._mapping.damaged
+        if not self._changed and not self._is_intact():
+            self._changed = True
+            self.forget()  # which also ends the shortcuts through them
         return self._changed
+
+    def _is_intact(self) -> bool:
+        # Entries of the cache on disk lose their pages if another host deletes them over NFS.
+        mappings = (self._mapping, *self._mappings)
+        return self._fingerprint.holds() and not any(each.damaged for each in mappings)
 
 
 def map_file(file: Descriptor, size: int) -> _core.MappedFile:

@@ -1,20 +1,15 @@
 """The content of sections, which may be compressed with zlib, zstd or xz."""
 
-import mmap
 import struct
-from collections.abc import Iterator
-from contextlib import suppress
+from functools import partial
 
 from stackpeek.errors import BadFileError
+from stackpeek.objects.elf import inflate
 from stackpeek.objects.elf.headers import SHF_COMPRESSED, Elf, Section
 
-_ZLIB, _ZSTD = 1, 2
-_LARGEST_SECTION = 16 << 30
 _LARGEST_XZ = 256 << 20
-_ANY_RATIO_UP_TO = 64 << 20
-_BEST_RATIO = 64  # zlib can reach 1,030 and zstd far more, but debug sections reach about 4
-_CHUNK = 1 << 18
 _WORTH_A_THREAD = 1 << 19
+_WORTH_THE_DISK = 8 << 20
 
 
 def find_debug_section(elf: Elf, name: str) -> Section | None:
@@ -36,8 +31,8 @@ def read_section(elf: Elf, section: Section) -> memoryview:
             algorithm, size = header.unpack_from(data)
         else:
             header = struct.Struct(">4xQ")
-            algorithm, size = _ZLIB, header.unpack_from(data)[0]
-        return _inflate(algorithm, data[header.size :], size)
+            algorithm, size = inflate.ZLIB, header.unpack_from(data)[0]
+        return _inflate(inflate.Compressed(algorithm, data[header.size :], size))
     except (struct.error, ValueError, OSError) as error:
         raise BadFileError(f"has a section {section.name} that does not inflate: {error}") from None
 
@@ -58,87 +53,21 @@ def read_xz_section(elf: Elf, section: Section) -> memoryview:
 
 
 def read_sections(elf: Elf, sections: dict[str, Section]) -> dict[str, memoryview]:
-    """Like `read_section` for each, with the largest inflated beside the others."""
-    names = sorted(sections, key=lambda name: sections[name].size)
-    compressed = [name for name in names if is_compressed(sections[name])]
-    results: dict[str, memoryview] = {}
+    """Like `read_section` for each, with large ones inflated side by side."""
+    names = sorted(sections, key=lambda name: sections[name].size, reverse=True)
+    ordered, read = [sections[name] for name in names], partial(read_section, elf)
+    if sum([section.size for section in ordered if is_compressed(section)][1:]) < _WORTH_A_THREAD:
+        return dict(zip(names, map(read, ordered), strict=True))
+    from stackpeek.objects.threads import map_in_threads
 
-    def read_ahead() -> None:
-        with suppress(BadFileError):  # the loop below meets it again, in the caller's thread
-            results[compressed[-1]] = read_section(elf, sections[compressed[-1]])
-
-    worker = None
-    if sum(sections[name].size for name in compressed[:-1]) > _WORTH_A_THREAD:
-        import threading
-
-        worker = threading.Thread(target=read_ahead, daemon=True)
-        try:
-            worker.start()
-        except RuntimeError:  # at a limit on tasks
-            worker = None
-    for name in names:
-        if worker is not None and name == compressed[-1]:
-            worker.join()
-        if name not in results:
-            results[name] = read_section(elf, sections[name])
-    return results
+    return dict(zip(names, map_in_threads(read, ordered), strict=True))
 
 
-class _Source:
-    def __init__(self, data: memoryview) -> None:
-        self._data = data
-        self.position = 0
+def _inflate(source: inflate.Compressed) -> memoryview:
+    source.check()
+    if source.size >= _WORTH_THE_DISK:
+        from stackpeek.objects.elf.cached_sections import through_cache
 
-    def read(self, size: int) -> bytes:
-        piece = bytes(self._data[self.position : self.position + size])
-        self.position += len(piece)
-        return piece
-
-
-def _inflate(algorithm: int, data: memoryview, size: int) -> memoryview:
-    if algorithm not in (_ZLIB, _ZSTD):
-        raise ValueError(f"compression type {algorithm} is unknown")
-    if size > min(_LARGEST_SECTION, _ANY_RATIO_UP_TO + len(data) * _BEST_RATIO):
-        raise ValueError(f"it claims {size} bytes")
-    output = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE)
-    with suppress(OSError):  # page faults would cost a third as much as inflating
-        output.madvise(mmap.MADV_HUGEPAGE)
-    source = _Source(data)
-    for chunk in (_zlib_chunks if algorithm == _ZLIB else _zstd_chunks)(source):
-        # A section's own size proves nothing, since holes in a file cost no space.
-        if output.tell() > _ANY_RATIO_UP_TO + source.position * _BEST_RATIO:
-            raise ValueError(f"it grows more than {_BEST_RATIO} times")
-        if output.tell() + len(chunk) > size:
-            raise ValueError("it is larger than it claims")
-        output.write(chunk)
-    if output.tell() != size:
-        raise ValueError("it is smaller than it claims")
-    return memoryview(output)[:size]
-
-
-def _zlib_chunks(source: _Source) -> Iterator[bytes]:
-    from isal import igzip_lib
-
-    stream = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
-    try:
-        while not stream.eof:
-            piece = source.read(_CHUNK if stream.needs_input else 0)
-            if stream.needs_input and not piece:
-                return
-            yield stream.decompress(piece, 4 * _CHUNK)
-    except igzip_lib.IsalError as error:  # type: ignore[misc]  # its stub says it is an instance
-        raise ValueError(error) from None
-
-
-def _zstd_chunks(source: _Source) -> Iterator[bytes]:
-    import zstandard
-
-    # lld compresses a section in pieces, each a frame of its own.
-    stream = zstandard.ZstdDecompressor().stream_reader(
-        source,  # type: ignore[arg-type]  # it needs only `read`
-        read_across_frames=True,
-    )
-    try:
-        yield from iter(lambda: stream.read(4 * _CHUNK), b"")
-    except zstandard.ZstdError as error:
-        raise ValueError(error) from None
+        if content := through_cache(source):
+            return content
+    return inflate.into_memory(source)

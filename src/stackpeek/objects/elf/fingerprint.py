@@ -1,7 +1,10 @@
 """Noticing that a mapped file was overwritten, without a descriptor to ask for its times."""
 
+from collections.abc import Callable
 from functools import partial
+from operator import call
 
+from stackpeek import _core
 from stackpeek.objects.elf.headers import SHF_ALLOC, SHT_DYNSYM, SHT_NOTE, SHT_SYMTAB, Elf
 from stackpeek.objects.pace import Paced
 
@@ -19,17 +22,15 @@ class Fingerprint:
         self.elf = elf = Elf.of(content)
         notes = [s for s in elf.sections if s.type == SHT_NOTE and s.name.endswith("id")]
         views = [elf.read(s.offset, min(s.size, _HEAD)) for s in notes[:_MOST_NOTES]]
-        self._marks = [(content[:_HEAD], head), *((view, bytes(view)) for view in views)]
-        self._checksum = None
+        marks = [(content[:_HEAD], head), *((view, bytes(view)) for view in views)]
+        self.checks: list[Callable[[], bool]] = [_core.same_bytes(*mark) for mark in marks]
         if not (elf.build_id or elf.section(".note.go.buildid")):
             parts = _sources_of_names(elf, content)
-            self._expected, self._checksum = _checksum(parts), Paced(partial(_checksum, parts))
+            expected, checksum = _checksum(parts), Paced(partial(_checksum, parts))
+            self.checks.append(lambda: checksum.get() == expected)
 
     def holds(self) -> bool:
-        for view, expected in self._marks:
-            if bytes(view) != expected:
-                return False
-        return self._checksum is None or self._checksum.get() == self._expected
+        return all(map(call, self.checks))
 
 
 def _sources_of_names(elf: Elf, content: memoryview) -> list[memoryview]:

@@ -163,6 +163,15 @@ class Elf:
                 return address - load.address + load.offset
         return None
 
+    def offsets_of(self, addresses: list[int]) -> list[int | None]:
+        """As `offset_of` for each, but quicker if they lie in one segment."""
+        low, high = min(addresses), max(addresses)
+        for load in self.loads:
+            if load.address <= low and high < load.address + load.file_size:
+                shift = load.offset - load.address
+                return [address + shift for address in addresses]
+        return list(map(self.offset_of, addresses))
+
     def address_of(self, offset: int) -> int | None:
         """The virtual address of a file offset, if a segment holds it."""
         for load in self.loads:

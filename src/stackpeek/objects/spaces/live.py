@@ -1,9 +1,11 @@
 """The address space of a live process, as /proc shows it."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
+from stackpeek import _core
 from stackpeek.errors import NoSuchProcessError, PermissionDeniedError
+from stackpeek.linux.descriptor import Descriptor
 from stackpeek.linux.maps import Mapping, parse_maps
 from stackpeek.linux.process import LiveProcess
 from stackpeek.objects.context import Context
@@ -14,6 +16,11 @@ from stackpeek.objects.spaces.view import TargetView
 from stackpeek.objects.tables.perf_map import ProcessPerfMap
 
 _ROOM_FOR_STACK = 1 << 32
+
+
+def _same_mapping(maps: Descriptor, mapping: Mapping) -> _core.Check:
+    facts = (mapping.start, mapping.end, mapping.offset, mapping.device, mapping.inode)
+    return _core.same_mapping(maps.number, maps, *facts)
 
 
 class LiveSpace(AddressSpace):
@@ -33,6 +40,10 @@ class LiveSpace(AddressSpace):
     def _take(self, text: bytes) -> None:
         self.memory = self.view.memory
         self._text = text
+        self.shortcuts = _core.Shortcuts()
+        self.queries: Descriptor | None = None
+        """The open map, once the kernel has shown that it answers for single mappings."""
+        self._has_tried_queries = False
         self._set_mappings(parse_maps(text))
         stacks = (mapping for mapping in self.mappings if mapping.name == "[stack]")
         self._stack = next(stacks, self.mappings[0]).end - 1  # lasts as long as the program
@@ -87,9 +98,20 @@ class LiveSpace(AddressSpace):
         """Whether these still lie in the same files, or nowhere. Far quicker than `refresh`."""
         return not self.has_exited and all(map(self._is_current_at, addresses))
 
+    def checks_of(self, mapping: Mapping) -> list[Callable[[], bool]]:
+        """What is true while a mapping of code lasts. Nothing, if there are no `queries`."""
+        if not self._has_tried_queries:
+            self._has_tried_queries = True
+            maps = self.process.open_own_maps()
+            self.queries = maps if maps and _same_mapping(maps, mapping)() else None
+        return [_same_mapping(self.queries, mapping)] if self.queries else []
+
     def _is_current_at(self, address: int) -> bool:
         if mapping := self.mapping_at(address):
-            return mapping.executable and self.process.still_maps(mapping)
+            if not mapping.executable:
+                return False
+            checks = self.checks_of(mapping)
+            return checks[0]() if checks else self.process.still_maps(mapping)
         if 0 < self._stack - address < _ROOM_FOR_STACK:  # reading there would make the stack grow
             return False
         return not self._has_memory_at(address) and self._has_memory_at(self._stack)

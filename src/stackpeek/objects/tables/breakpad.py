@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from stackpeek.errors import BadFileError
 
 if TYPE_CHECKING:
-    from stackpeek._core import Location
+    from stackpeek._core import Places
 
 _HEX, _REST = rb"([0-9a-fA-F]{1,16})", rb"([^\r\n]*)"
 _MODULE = re.compile(rb"(?:\xef\xbb\xbf)?MODULE ")
@@ -61,7 +61,7 @@ class Breakpad:
     def _unwind_entries(self) -> list[tuple[int, int]]:
         return sorted((int(m[1], 16), int(m[2], 16)) for m in _UNWIND.finditer(self._data))
 
-    def locate(self, address: int) -> "Location | None":
+    def locate(self, address: int) -> "Places | None":
         """Raises IndexError where the file is damaged."""
         previous = -1
         if at := bisect_left(self._functions, (address + 1,)):

@@ -14,7 +14,7 @@ from stackpeek.objects.elf.headers import Elf
 from stackpeek.objects.tables.reader import Reader, text_at
 
 if TYPE_CHECKING:
-    from stackpeek._core import Location
+    from stackpeek._core import Places
 
 
 class _Format(NamedTuple):
@@ -152,7 +152,7 @@ class GoTable:
                 name = text_at(self._names, self._function(number).name)
                 yield name, self._text + start, end - start
 
-    def locate(self, address: int, with_lines: bool) -> "Location | None":
+    def locate(self, address: int, with_lines: bool) -> "Places | None":
         number = bisect_right(self._entries, address - self._text) - 1
         if not 0 <= number < len(self._entries) - 1:
             return None

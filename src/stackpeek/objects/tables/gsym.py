@@ -10,7 +10,7 @@ from stackpeek.errors import BadFileError
 from stackpeek.objects.tables.reader import Reader, text_at
 
 if TYPE_CHECKING:
-    from stackpeek._core import Location
+    from stackpeek._core import Places
 
 _HEADER = struct.Struct("<4sHBBQIII20s")
 _LINES, _INLINES = 1, 2
@@ -59,7 +59,7 @@ class Gsym:
         self._function = lru_cache(maxsize=4096)(self._read_function)
         self._path = lru_cache(maxsize=4096)(self._read_path)
 
-    def locate(self, address: int) -> "Location | None":
+    def locate(self, address: int) -> "Places | None":
         """Raises IndexError where the file is damaged."""
         last = bisect_right(self._starts, address - self._base) - 1
         if last < 0:

@@ -1,0 +1,115 @@
+"""A private folder of large results, within a size. Anyone may delete them at any time."""
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from stackpeek import _core
+from stackpeek.linux.descriptor import Descriptor, open_path, read_file
+
+_DEFAULT_MEGABYTES = 2048
+_OURS = re.compile(r"[0-9a-f]{32}-[0-9a-f-]+(\.part)?")
+
+
+class Draft:
+    """An entry that is being written. Nobody else finds it until it has been given a name."""
+
+    def __init__(self, file: Descriptor) -> None:
+        self._file = file
+        self.name: str | None = None
+
+    def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(self._file.number, rest) :]
+
+    def content(self) -> memoryview:
+        return memoryview(_core.MappedFile(self._file.number, os.fstat(self._file.number).st_size))
+
+
+class DiskCache:
+    """Names consist of hexadecimal digits and hyphens."""
+
+    def __init__(self, folder: Descriptor, limit: int) -> None:
+        self._folder = folder
+        self._limit = limit
+        # Waiting for the disk would cost more than an entry saves, and without that a crash may
+        # leave any content. So an entry serves only the boot that wrote it.
+        self._boot = read_file("/proc/sys/kernel/random/boot_id").decode().strip().replace("-", "")
+
+    def has_name_starting(self, start: str) -> bool:
+        start = f"{self._boot}-{start}"
+        return any(name.startswith(start) for name in os.listdir(self._folder.number))
+
+    def read(self, name: str, size: int) -> memoryview | None:
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with suppress(OSError), open_path(f"{self._boot}-{name}", flags, self._folder) as file:
+            if os.fstat(file.number).st_size == size:
+                with suppress(OSError):  # on a read-only file system
+                    os.utime(file.number)
+                return memoryview(_core.MappedFile(file.number, size))
+        return None
+
+    @contextmanager
+    def draft(self, size: int) -> Iterator[Draft]:
+        """Raises OSError if there is no room. The entry is kept if the block sets its name."""
+        folder = self._folder.number
+        disk = os.fstatvfs(folder)
+        if size > min(self._limit, disk.f_bavail * disk.f_frsize // 2):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        temporary = f"{self._boot}-{os.urandom(8).hex()}.part"
+        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
+        try:
+            with Descriptor(os.open(temporary, flags, 0o600, dir_fd=folder)) as file:
+                os.ftruncate(file.number, size)  # so that other runs count it at once
+                self._trim()
+                yield (draft := Draft(file))
+            if draft.name is not None:
+                with suppress(FileNotFoundError):  # deleted meanwhile; a mapping of it lasts
+                    name = f"{self._boot}-{draft.name}"
+                    os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            with suppress(OSError):
+                os.unlink(temporary, dir_fd=folder)
+
+    def _trim(self) -> None:
+        """Delete what was used longest ago, which includes the drafts of runs that were killed."""
+        folder, entries = self._folder.number, []
+        for name in filter(_OURS.fullmatch, os.listdir(folder)):
+            with suppress(FileNotFoundError):
+                info = os.stat(name, dir_fd=folder, follow_symlinks=False)
+                entries.append((info.st_mtime_ns, info.st_size, name))
+        room = self._limit
+        for _, size, name in sorted(entries, reverse=True):
+            if (room := room - size) < 0:
+                with suppress(FileNotFoundError):
+                    os.unlink(name, dir_fd=folder)
+
+
+def open_cache() -> DiskCache | None:
+    """None if it is turned off, or has no place that is the user's alone."""
+    setting = os.environ.get("STACKPEEK_CACHE_MB", "").strip() or str(_DEFAULT_MEGABYTES)
+    megabytes = int(setting) if setting.isdecimal() and len(setting) < 16 else 0
+    caches = os.environ.get("XDG_CACHE_HOME", "")
+    caches = caches if caches.startswith("/") else os.path.expanduser("~/.cache")
+    if megabytes and caches.startswith("/"):
+        with suppress(OSError):
+            return DiskCache(_open_private_folder(f"{caches}/stackpeek"), megabytes << 20)
+    return None
+
+
+def _open_private_folder(path: str) -> Descriptor:
+    user, folder = os.geteuid(), open_path("/", os.O_PATH)
+    for name in filter(None, path.split("/")):
+        # sudo may keep the caller's HOME. Root must neither leave its files there nor trust any.
+        if user == 0 and os.fstat(folder.number).st_uid != 0:
+            raise PermissionError
+        with suppress(OSError):
+            os.mkdir(name, 0o700, dir_fd=folder.number)
+        folder = open_path(name, os.O_PATH | os.O_DIRECTORY, folder)
+    info = os.fstat(folder.number)
+    if info.st_uid != user or info.st_mode & 0o077:
+        raise PermissionError
+    return open_path(".", under=folder)
