@@ -24,7 +24,7 @@ lint: $(VENV)/installed-test
 bench: test-packages
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet '.[bench]'
-	.venv-bench/bin/python -m benchmarks $(ONLY)
+	.venv-bench/bin/python -m benchmarks $(if $(WRITE),--write) $(ONLY)
 
 clean:
 	rm -rf build $(VENV) .venv-bench

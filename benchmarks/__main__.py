@@ -1,21 +1,42 @@
-"""stackpeek beside its peers: python -m benchmarks [NAME...]"""
+"""stackpeek beside its peers: python -m benchmarks [--write] [NAME...]"""
 
-import sys
+import argparse
+import os
 import tempfile
+from importlib import import_module
 from pathlib import Path
 
-from benchmarks import dump, long_profile, overhead, perf, symbolize
+from benchmarks import table
 
-BENCHMARKS = {
-    "symbolize": symbolize.run,
-    "dump": dump.run,
-    "overhead": overhead.run,
-    "perf": perf.run,
-    "long-profile": long_profile.run,
-}
+# Each has run(folder), which gives rows for the tables or prints by itself.
+BENCHMARKS = (
+    "symbolize",
+    "library",
+    "dump",
+    "threads",
+    "scale",
+    "overhead",
+    "perf",
+    "long-profile",
+)
+PAGE = Path(__file__).parents[1] / "docs/performance.md"
 
-if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
-    sys.exit(f"There is no benchmark {unknown.pop()}. Choose from: {', '.join(BENCHMARKS)}")
-for name in sys.argv[1:] or BENCHMARKS:
-    with tempfile.TemporaryDirectory(prefix="stackpeek-bench-") as folder:
-        BENCHMARKS[name](Path(folder))
+
+def results(names):
+    for name in names:
+        with tempfile.TemporaryDirectory(prefix="stackpeek-bench-") as folder:
+            os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"
+            yield from import_module("benchmarks." + name.replace("-", "_")).run(Path(folder)) or ()
+
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("--write", action="store_true", help=f"put the rows into {PAGE.name}")
+parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+options = parser.parse_args()
+if unknown := set(options.names) - set(BENCHMARKS):
+    parser.error(f"there is no benchmark {unknown.pop()}. Choose from: {', '.join(BENCHMARKS)}")
+for variable in ("DEBUGINFOD_URLS", "PYTHONDONTWRITEBYTECODE", "STACKPEEK_CACHE_MB"):
+    os.environ.pop(variable, None)
+for row in table.printed(results(options.names or BENCHMARKS)):
+    if options.write:
+        table.write(PAGE, row)

@@ -1,26 +1,83 @@
-"""Addresses in libjvm, to function, file, line and inlined calls."""
+"""Addresses to function, file, line and inlined calls."""
 
-import glob
+import re
 
-from benchmarks.timing import TOOLS, compare
-from tests.rigs import llvm, needs, toolchain
+from benchmarks import inputs
+from benchmarks.table import Race
+from benchmarks.timing import STACKPEEK, Command, output_of, take_turns
+from tests.rigs import needs, toolchain
 
-LIBJVM = "/usr/lib/jvm/java-17-openjdk-*/lib/server/libjvm.so"
+_OUR_CALL = re.compile(r"(?:0x\w+:)? +(.*) @ (?:0x\S+)? ?(?:\S+?:(\d+)(?::\d+)?)?")
+_THEIR_CALL = re.compile(r"(.*)\n.*?:(\d+|\?).*\n")
+
+
+def _chain(calls):
+    """The lines from the outermost call inward, and the inlined calls' names.
+
+    The function's own name is left out, as each tool chooses among its aliases in its own way.
+    """
+    lines = [int(line) if (line or "").isdigit() else 0 for _, line in calls]
+    return lines, [name for name, _ in calls[1:]]
+
+
+def _our_answers(text):
+    """None for the padding between functions, to which the peers give the previous one's name."""
+    return [
+        None
+        if "<no-symbol>" in answer
+        else _chain([_OUR_CALL.match(line).groups() for line in answer.splitlines()])
+        for answer in re.split(r"^(?=0x)", text, flags=re.M)[1:]
+    ]
+
+
+def _their_answers(text):
+    answers = re.split(r"^0x\w+\n", text, flags=re.M)[1:]
+    return [_chain(_THEIR_CALL.findall(answer)[::-1]) for answer in answers]
+
+
+def _require_same_answers(ours, theirs):
+    pairs = list(zip(_our_answers(output_of(ours)), _their_answers(output_of(theirs)), strict=True))
+    named = [pair for pair in pairs if pair[0]]
+    assert len(named) >= 0.9 * len(pairs) > 0, "stackpeek named too few addresses"
+    differences = [pair for pair in named if pair[0] != pair[1]]
+    assert not differences, f"{len(differences)} answers differ, such as {differences[0]}"
+
+
+def _llvm(path, folder):
+    # Without a debug folder of its own, it reads the installed file instead.
+    flags = [f"--debug-file-directory={folder}", "--no-debuginfod", "--addresses"]
+    return "llvm-symbolizer", [needs.program("llvm-symbolizer"), *flags, f"--obj={path}"]
+
+
+def _addr2line(path, _):
+    return "addr2line", [needs.program("addr2line"), "-afiC", "-e", path]
 
 
 def run(folder):
-    installed = f"/usr/lib/debug/{toolchain.build_id_path(glob.glob(LIBJVM)[0])}"
-    inflated = folder / "libjvm.debug"
-    toolchain.run("objcopy", "--decompress-debug-sections", installed, inflated)
-    addresses = folder / "addresses"
-    for count in (100_000, 10):
-        numbers = llvm.random_code_addresses(inflated, count)
-        addresses.write_text("".join(f"{number:#x}\n" for number in numbers))
-        for kind, path in (("compressed", installed), ("inflated", inflated)):
-            # Without a debug folder of its own, llvm-symbolizer reads the installed file instead.
-            peer = [needs.program("llvm-symbolizer"), f"--debug-file-directory={folder}"]
-            commands = {
-                "stackpeek symbolize elf": [TOOLS / "stackpeek", "symbolize", "elf", "-p", path],
-                "llvm-symbolizer": [*peer, "--no-debuginfod", f"--obj={path}"],
-            }
-            compare(f"{count:,} addresses, libjvm {kind}", commands, stdin=addresses, rounds=3)
+    def races(path, addresses, peer, rounds, caches):
+        """`caches` maps the name of each row to its cache."""
+        name, words = peer(path, folder)
+        theirs = Command(words, addresses)
+        words = [STACKPEEK, "symbolize", "elf", "-p", path]
+        ours = [Command(words, addresses, cache) for cache in caches.values()]
+        for command in ours:
+            if command.cache:
+                output_of(command)  # the first run
+            _require_same_answers(command, theirs)
+        their_cost, *costs = take_turns([theirs, *ours], rounds)
+        return [Race(row, name, cost, their_cost) for row, cost in zip(caches, costs, strict=True)]
+
+    libjvm = inputs.inflated(inputs.libjvm(), folder)
+    many, few = (inputs.random_addresses(libjvm, count, folder) for count in (100_000, 30))
+    yield from races(libjvm, many, _llvm, 3, {"libjvm, 100,000 addresses": None})
+    yield from races(libjvm, few, _llvm, 7, {"libjvm, 30 addresses": None})
+    row = "libjvm compressed, 30 addresses"
+    yield from races(inputs.libjvm(), few, _llvm, 5, {row: None, f"{row}, again": folder / "kept"})
+
+    cpython = inputs.inflated(inputs.cpython(), folder)
+    many = inputs.random_addresses(cpython, 100_000, folder)
+    yield from races(cpython, many, _addr2line, 5, {"CPython, 100,000 addresses": None})
+
+    tiny = toolchain.build(folder / "tiny", "blocker.c", "-g", "-DPROGRAM", "-DPREFIX=tiny")
+    one = inputs.address_file(folder / "one", toolchain.symbols(tiny)["main"][:1])
+    yield from races(tiny, one, _addr2line, 15, {"a tiny program, 1 address": None})

@@ -1,33 +1,56 @@
 """Timing whole commands side by side."""
 
+import os
 import statistics
 import subprocess
 import sys
-import time
-from contextlib import nullcontext
+import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 TOOLS = Path(sys.executable).parent
+STACKPEEK = TOOLS / "stackpeek"
+_LAUNCHER = [sys.executable, "-I", "-S", Path(__file__).with_name("launcher.py")]
 
 
-def _once(command, stdin):
-    with open(stdin, "rb") if stdin else nullcontext(subprocess.DEVNULL) as source:
-        start = time.perf_counter()
-        subprocess.run(command, stdin=source, stdout=subprocess.DEVNULL, check=True)
-        return time.perf_counter() - start
+class Command(NamedTuple):
+    words: list
+    stdin: Path | str = os.devnull
+    cache: Path | None = None
+    """Without one, each run gets an empty XDG_CACHE_HOME."""
 
 
-def compare(title, commands, *, stdin=None, rounds=7):
-    """Print each command's median. They take turns, so that a noisy moment hits all alike.
+class Cost(NamedTuple):
+    seconds: float
+    peak: int | None = None
+    """The resident bytes of the largest process, with the files that it has mapped and touched."""
 
-    The first command is ours. A round before the timed ones fills the page cache.
-    """
-    times = {name: [] for name in commands}
-    for _ in range(rounds + 1):
-        for name, command in commands.items():
-            times[name].append(_once(command, stdin))
-    medians = {name: statistics.median(each[1:]) for name, each in times.items()}
-    ours = next(iter(medians.values()))
-    print(f"\n{title}")
-    for name, median in medians.items():
-        print(f"  {name:<42}{median:7.3f} s{median / ours:7.1f} x", flush=True)
+
+def run_once(command, output=os.devnull):
+    with tempfile.TemporaryDirectory() as empty, open(command.stdin, "rb") as stdin:
+        result = subprocess.run(
+            [*_LAUNCHER, output, *map(str, command.words)],
+            stdin=stdin,
+            env=os.environ | {"XDG_CACHE_HOME": str(command.cache or empty)},
+            capture_output=True,
+            text=True,
+        )
+    assert result.returncode == 0, f"{command.words} failed: {result.stderr}"
+    seconds, peak = result.stdout.split()
+    return Cost(float(seconds), int(peak))
+
+
+def output_of(command):
+    """For checking the answers. This run also fills the page cache for the timed ones."""
+    with tempfile.NamedTemporaryFile("r") as output:
+        run_once(command, output.name)
+        return output.read()
+
+
+def take_turns(commands, rounds):
+    """Each command's median cost. They take turns, so that a noisy moment hits all alike."""
+    turns = [[run_once(command) for command in commands] for _ in range(rounds)]
+    return [
+        Cost(*map(statistics.median, zip(*costs, strict=True)))
+        for costs in zip(*turns, strict=True)
+    ]

@@ -1,6 +1,6 @@
-"""One rank of a two-rank PyTorch job that hangs: rank 1 never reaches the collective.
+"""One rank of a PyTorch job that hangs: rank 1 never reaches the collective.
 
-python hung_rank.py RANK RENDEZVOUS_FILE
+python hung_rank.py RANK RENDEZVOUS_FILE [RANKS]
 """
 
 import os
@@ -23,9 +23,11 @@ def train_step(rank, gradients):
 
 
 def main():
-    rank = int(sys.argv[1])
+    rank, ranks = int(sys.argv[1]), int(sys.argv[3]) if sys.argv[3:] else 2
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    dist.init_process_group("gloo", init_method=f"file://{sys.argv[2]}", rank=rank, world_size=2)
+    dist.init_process_group(
+        "gloo", init_method=f"file://{sys.argv[2]}", rank=rank, world_size=ranks
+    )
     train_step(rank, torch.ones(1024))
 
 

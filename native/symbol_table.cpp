@@ -35,7 +35,8 @@ void keep_better(std::optional<ElfSymbol>& best, const ElfSymbol& other) {
     }
 }
 
-template <typename Entry> ElfSymbol decode(Cursor cursor, uint32_t number) {
+template <typename Entry>
+[[gnu::always_inline]] inline ElfSymbol decode(Cursor cursor, uint32_t number) {
     const auto entry = cursor.read<Entry>();
     return {{},
             entry.st_value,
@@ -53,7 +54,7 @@ SymbolTable::SymbolTable(Bytes symbols, Bytes strings, bool is_64_bit, std::vect
       entry_size_(is_64_bit ? sizeof(Elf64_Sym) : sizeof(Elf32_Sym)),
       count_(std::min<uint64_t>(symbols.size() / entry_size_, UINT32_MAX)) {}
 
-bool SymbolTable::has_address(const ElfSymbol& symbol) const {
+inline bool SymbolTable::has_address(const ElfSymbol& symbol) const {
     if (symbol.section < unloaded_.size() && unloaded_[symbol.section]) {
         return false; // gcc's LTO leaves symbols for offsets in .debug_info
     }
@@ -63,7 +64,7 @@ bool SymbolTable::has_address(const ElfSymbol& symbol) const {
                       symbol.type == STT_OBJECT || symbol.type == STT_NOTYPE);
 }
 
-ElfSymbol SymbolTable::read_unnamed(uint32_t number) const {
+[[gnu::always_inline]] inline ElfSymbol SymbolTable::read_unnamed(uint32_t number) const {
     const Cursor cursor(symbols_, number * entry_size_);
     return is_64_bit_ ? decode<Elf64_Sym>(cursor, number) : decode<Elf32_Sym>(cursor, number);
 }

@@ -1,6 +1,7 @@
 """The options that several commands take."""
 
 import argparse
+import sys
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -8,12 +9,18 @@ import stackpeek
 from stackpeek.cli import console
 
 
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    """argparse makes one for each option, and would import shutil to learn the terminal's width."""
+
+    def __init__(self, prog: str) -> None:
+        is_shown = not {"-h", "--help"}.isdisjoint(sys.argv) or len(sys.argv) < 2
+        super().__init__(prog, width=None if is_shown else 80)
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a later flag shares its start.
-        super().__init__(
-            allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options
-        )
+        super().__init__(allow_abbrev=False, formatter_class=_Formatter, **options)
         self.set_defaults(parser=self)
 
     def error(self, message: str) -> NoReturn:

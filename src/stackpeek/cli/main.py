@@ -1,5 +1,7 @@
 """Choosing the command, and turning what goes wrong into one message and an exit status."""
 
+import argparse
+import atexit
 import gc
 import io
 import os
@@ -34,10 +36,11 @@ def _parser(chosen: str | None) -> Parser:
     parser = Parser(prog="stackpeek", description=(stackpeek.__doc__ or "").partition("\n")[0])
     parser.add_argument("--version", action="version", version=f"stackpeek {stackpeek.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in _COMMANDS.items():
+    chosen = _ALIASES.get(chosen or "", chosen)
+    for name in [chosen] if chosen in _COMMANDS else _COMMANDS:
         aliases = [alias for alias, target in _ALIASES.items() if target == name]
-        command = commands.add_parser(name, aliases=aliases, help=summary)
-        if chosen in (name, *aliases):
+        command = commands.add_parser(name, aliases=aliases, help=_COMMANDS[name])
+        if name == chosen:
             import_module(f"stackpeek.cli.{name}").configure(command)
     if chosen in _HIDDEN:
         import_module(f"stackpeek.cli.{chosen}").configure(commands.add_parser(chosen))
@@ -65,6 +68,8 @@ def _run(words: Sequence[str]) -> int:
 def main() -> int:
     # A batch makes millions of records and no cycles. Frequent collections would double its time.
     gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)  # or Python would search all objects for cycles on its way out
+    vars(argparse)["_"] = str  # it would search the disk for a translation of each of its texts
     if sys.stdout is None:
         console.error("standard output is closed. Send it to a file, or to /dev/null.")
         return console.FAILED

@@ -1,0 +1,26 @@
+"""Runs a command, and prints its seconds and the peak bytes of its largest process.
+
+A child inherits its parent's peak, so it is started from here, where that is small.
+"""
+
+import ctypes
+import os
+import sys
+import time
+from contextlib import suppress
+
+PR_SET_CHILD_SUBREAPER = 36
+
+output, *command = sys.argv[1:]
+ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # workers that outlive it count too
+redirection = (os.POSIX_SPAWN_OPEN, 1, output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+start = time.perf_counter()
+_, status, usage = os.wait4(
+    os.posix_spawnp(command[0], command, os.environ, file_actions=[redirection]), 0
+)
+seconds, peak = time.perf_counter() - start, usage.ru_maxrss
+with suppress(ChildProcessError):
+    while True:
+        peak = max(peak, os.wait3(0)[2].ru_maxrss)
+print(seconds, peak << 10)
+sys.exit(os.waitstatus_to_exitcode(status))
