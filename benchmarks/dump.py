@@ -22,11 +22,10 @@ def _hung_job(folder):
         def command(rank):
             return [sys.executable, RANK, str(rank), folder / "meeting", str(RANKS)]
 
+        quiet = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         others = []
         for rank in range(1, RANKS):  # none is ready before all have started
-            others.append(
-                stack.enter_context(subprocess.Popen(command(rank), stdout=subprocess.PIPE))
-            )
+            others.append(stack.enter_context(subprocess.Popen(command(rank), **quiet)))
             stack.callback(others[-1].kill)
         first = stack.enter_context(Target(command(0)))
         assert all(other.stdout.readline() == b"ready\n" for other in others)

@@ -10,6 +10,7 @@ namespace {
 // Sorting a table costs about as much as this many scans of it for a small batch.
 constexpr unsigned kScansBeforeSorting = 4;
 constexpr size_t kSmallBatch = 512;
+constexpr uint32_t kSmallTable = 1024; // sorting it costs nothing to speak of
 
 Range extent(const ElfSymbol& symbol) {
     return {symbol.start, symbol.start + std::max<uint64_t>(symbol.size, 1)};
@@ -145,7 +146,8 @@ std::optional<ElfSymbol> SymbolTable::search(const Index& index, uint64_t addres
 
 std::vector<std::optional<ElfSymbol>> SymbolTable::lookup(const std::vector<uint64_t>& addresses) {
     const std::scoped_lock lock(mutex_);
-    if (!index_ && (addresses.size() > kSmallBatch || ++scans_ > kScansBeforeSorting)) {
+    if (!index_ && (count_ <= kSmallTable || addresses.size() > kSmallBatch ||
+                    ++scans_ > kScansBeforeSorting)) {
         index_ = index_all();
     }
     const Index near = index_ ? Index() : index_near(addresses);

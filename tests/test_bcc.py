@@ -5,7 +5,6 @@ import ctypes
 import os
 import subprocess
 import sys
-import timeit
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -74,15 +73,21 @@ def test_name_with_several_versions_resolves_as_by_dlsym(servant, folder):
     assert stackpeek.bcc.SymbolCache(servant.pid).resolve_name(str(path), b"twice") == address
 
 
-def test_misses_cost_no_more_than_names(servant):
-    def cost(address, pid):
-        return min(timeit.repeat(lambda: stackpeek.bcc.sym(address, pid), number=5, repeat=50))
+def test_misses_do_not_read_the_map_or_the_process_list_again(servant):
+    def bytes_read():
+        return int(Path("/proc/thread-self/io").read_text().split()[1])
 
-    named = cost(load(servant, "libc.so.6", "getpid"), servant.pid)
-    assert cost(0x1000, servant.pid) < named
+    def cost(address, pid):
+        stackpeek.bcc.sym(address, pid)
+        before = bytes_read()
+        assert stackpeek.bcc.sym(address, pid) == b"[unknown]"
+        return bytes_read() - before
+
+    little = len(Path(f"/proc/{servant.pid}/maps").read_bytes()) // 4
+    assert cost(0x1000, servant.pid) < little
     servant.close()
-    assert cost(0x1000, servant.pid) < named
-    assert cost(0x1000, 2**22 + 1) < named
+    assert cost(0x1000, servant.pid) < little
+    assert cost(0x1000, 2**22 + 1) < little
 
 
 def test_kernel_addresses(ask):

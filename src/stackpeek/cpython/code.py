@@ -41,6 +41,12 @@ class Code:
         self._objects = objects
         return self
 
+    def copy_through(self, objects: ObjectReader) -> "Code":
+        other = object.__new__(Code)
+        vars(other).update(vars(self), _objects=objects)
+        vars(other).pop("slots", None)
+        return other
+
     def position(self, record: bytes) -> int:
         """The instruction that a frame of this code is at."""
         layout, objects = self._objects.layout, self._objects
@@ -90,3 +96,24 @@ class Code:
         objects = self._objects
         names = objects.elements(word(self._header, at), _MOST_VARIABLES) if at else ()
         return list(map(objects.name, names))
+
+
+class KnownCodes:
+    """Threads run the same functions. But between two captures an address may become another's."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[Code, list[tuple[int, int, bytes]]]] = {}
+
+    def at(self, objects: ObjectReader, address: int) -> Code:
+        """An earlier one is used again only if each byte that it was read from is as it was."""
+        code, reads = self._known.get(address, (None, []))
+        if code is None or any(objects.read(start, size) != was for start, size, was in reads):
+            reads = []
+
+            def read(start: int, size: int) -> bytes:
+                reads.append((start, size, objects.read(start, size)))
+                return reads[-1][2]
+
+            code = Code(objects.through(read), address)
+            self._known[address] = code, reads
+        return code.copy_through(objects)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
-from stackpeek.cpython.code import Code, Slot
+from stackpeek.cpython.code import Code, KnownCodes, Slot
 from stackpeek.cpython.layout import Layout
 from stackpeek.cpython.objects import ObjectReader, UnreadableError, untagged, word
 from stackpeek.model import Frame, Variable
@@ -68,10 +68,13 @@ def chains_of(state: int, layout: Layout, with_locals: bool) -> list[Chain]:
 class FrameDecoder:
     """For one moment: a code object's address is soon another's."""
 
-    def __init__(self, objects: ObjectReader, with_locals: bool) -> None:
+    def __init__(
+        self, objects: ObjectReader, with_locals: bool, known: KnownCodes | None = None
+    ) -> None:
         self.objects = objects
         self._layout = objects.layout
         self._with_locals = with_locals
+        self._code_at = known.at if known else Code
         self._codes: dict[int, Code] = {}
 
     def decode(
@@ -130,7 +133,7 @@ class FrameDecoder:
             return []
         at = untagged(word(record, self._layout.frame_code))
         with suppress(UnreadableError):
-            self._codes[at] = self._codes.get(at) or Code(self.objects, at)
+            self._codes[at] = self._codes.get(at) or self._code_at(self.objects, at)
         return self.call_in(self._codes.get(at), address, record)
 
     def call_in(self, code: Code | None, address: int, record: bytes) -> list[Call]:

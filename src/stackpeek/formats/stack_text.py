@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -24,6 +25,11 @@ class Style(NamedTuple):
 
 
 def stack_lines(frames: Sequence[Frame], style: Style, is_blocked: bool) -> list[str]:
+    return list(_stack_lines(tuple(frames), style, is_blocked))
+
+
+@lru_cache(maxsize=64)  # the threads of a pool have one stack
+def _stack_lines(frames: tuple[Frame, ...], style: Style, is_blocked: bool) -> list[str]:
     blocks = list(_blocks(shown_frames(frames, style, is_blocked), style))
     return list(_without_repeats(blocks, style.palette)) if style.fold else blocks
 

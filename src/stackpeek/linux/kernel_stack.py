@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import lru_cache
 
 from stackpeek.errors import StackpeekError
 from stackpeek.linux.process import LiveProcess
@@ -38,6 +39,7 @@ class KernelStacks:
             return ""
 
 
+@lru_cache(maxsize=1024)
 def kernel_frame(symbol: str, module: str) -> Frame:
     name = symbol.partition(".")[0]  # the compiler's tags, such as .constprop.0
     is_plumbing = bool(_PLUMBING.fullmatch(name))

@@ -9,6 +9,8 @@ from stackpeek.objects.cache import BinaryCache
 if TYPE_CHECKING:
     from stackpeek.objects.debug.debuginfod import Debuginfod
     from stackpeek.objects.debug.libraries import Libraries
+else:  # a quoted annotation in a NamedTuple would start Python's compiler, which takes 2 ms
+    Debuginfod = Libraries = object
 
 SYSTEM_DEBUG_DIR = "/usr/lib/debug"
 
@@ -19,10 +21,10 @@ class Context(NamedTuple):
     debug_dirs: tuple[str, ...] = ()
     """Folders on the host that the user named."""
     use_debug_info: bool = True
-    debuginfod: "Debuginfod | None" = None
+    debuginfod: Debuginfod | None = None
     procfs: str = PROCFS
     use_lines: bool = True
-    libraries: "Libraries | None" = None
+    libraries: Libraries | None = None
     use_files: bool = True
     """Without, a process's modules are read from its memory, as when a file system hangs."""
 

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from functools import lru_cache
 
 from stackpeek.model import Frame
 
@@ -36,6 +37,7 @@ _IN_INTERPRETER = re.compile(
 _STARTS_THREADS = ("libc.so", "libc-", "libpthread", "libstdc++.so", "ld-musl")
 
 
+@lru_cache(maxsize=1 << 12)
 def is_plumbing(name: str | None, in_interpreter: bool) -> bool:
     if name is None:
         return False

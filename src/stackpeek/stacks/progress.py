@@ -19,7 +19,7 @@ _SYSTEM = ("libc.so", "libc-", "libpthread", "ld-musl", "ld-linux", "[vdso]")
 _SHARE_OF_A_SPINNER = 0.1
 _MOST_GLOBALS = 2000
 # Python's own ways to wait, which go round and count their time-outs down.
-_WAITS = re.compile(r"/(threading|[qQ]ueue|selectors|subprocess|multiprocessing/\w+)\.py$")
+_WAITS = r"/(threading|[qQ]ueue|selectors|subprocess|multiprocessing/\w+)\.py$"
 
 
 class Pulse(NamedTuple):
@@ -49,7 +49,7 @@ def take_pulse(process: LiveProcess, tid: int, thread: RawThread) -> Pulse:
 
 
 def _only_waits(frame: Frame) -> bool:
-    return frame.kind != "python" or bool(_WAITS.search(frame.file or ""))
+    return frame.kind != "python" or bool(re.search(_WAITS, frame.file or ""))
 
 
 def _values(objects: ObjectReader, call: Call) -> Iterator[Hashable]:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from stackpeek.cpython.code import KnownCodes
 from stackpeek.cpython.frames import FrameDecoder, PythonStack, chains_of
 from stackpeek.cpython.objects import ObjectReader
 from stackpeek.cpython.runtime import Runtime, ThreadState
@@ -51,6 +52,7 @@ class ThreadReader:
         self._memory = memory
         self._runtime = runtime
         self._request = request
+        self._codes = KnownCodes()
 
     def read(self, states: dict[int, list[ThreadState]]) -> dict[int, RawThread]:
         """Read the threads with these ids and Python states, less those that exit meanwhile."""
@@ -81,7 +83,8 @@ class ThreadReader:
         if (runtime := self._runtime) is None:
             return RawThread(capture, walk, [])
         objects = runtime.objects.through(Snapshot(capture.copy.snapshot, self._memory.read).read)
-        decoder, chains = FrameDecoder(objects, self._request.locals), iter(capture.copy.chains)
+        decoder = FrameDecoder(objects, self._request.locals, self._codes)
+        chains = iter(capture.copy.chains)
         python = [
             Interpreted(
                 state,

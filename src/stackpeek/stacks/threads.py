@@ -13,9 +13,7 @@ from stackpeek.stacks.reader import RawThread
 from stackpeek.stacks.unwind import NativeFrame, Walk
 
 _LOST = "Python has no record of its frames, as when a thread starts or the interpreter exits"
-_COLLECTS = re.compile(
-    r"collect(_with_callback|_generations)?|gc_collect\w*|_?PyGC_Collect\w*|_Py_RunGC"
-)
+_COLLECTS = r"collect(_with_callback|_generations)?|gc_collect\w*|_?PyGC_Collect\w*|_Py_RunGC"
 
 
 class ThreadBuilder:
@@ -36,6 +34,8 @@ class ThreadBuilder:
         self._interpreter = runtime.file.path if runtime else None
         self._evaluator = markers.evaluator_of(runtime)
         self._native = native
+        self._calls: dict[tuple[int, bool], list[Frame]] = {}
+        self._sourced: dict[Frame, Frame] = {}
 
     def build(self, tid: int, thread: RawThread, is_only_python: bool) -> Thread:
         capture, names, entries = thread.capture, self._names, _entries(thread)
@@ -72,7 +72,11 @@ class ThreadBuilder:
         )
 
     def _calls_of(self, frame: NativeFrame) -> list[Frame]:
-        return native_frames(frame, self._names[frame.instruction], self._interpreter)
+        key = frame.pc, frame.is_return
+        if key not in self._calls:
+            found = self._names[frame.instruction]
+            self._calls[key] = native_frames(frame, found, self._interpreter)
+        return self._calls[key]
 
     def _collects_garbage(
         self, thread: RawThread, frames: list[Frame], is_only_python: bool
@@ -82,18 +86,20 @@ class ThreadBuilder:
         if self._runtime is None or flags <= {False}:
             return False
         names = (frame.name or "" for frame in frames if frame.module == self._interpreter)
-        if any(map(_COLLECTS.fullmatch, names)) or (True in flags and is_only_python):
+        if any(re.fullmatch(_COLLECTS, name) for name in names) or (
+            True in flags and is_only_python
+        ):
             return True
         is_whole = self._native and thread.walk.end == "complete"
         return False if is_whole and not self._runtime.file.is_stripped else None
 
     def with_sources(self, frames: Sequence[Frame]) -> list[Frame]:
-        return [
-            frame._replace(source=self._sources.line(frame.file, frame.line))
-            if frame.kind == "python" and frame.file is not None and frame.line is not None
-            else frame
-            for frame in frames
-        ]
+        return [self._with_source(frame) if frame.kind == "python" else frame for frame in frames]
+
+    def _with_source(self, frame: Frame) -> Frame:
+        if frame.file is not None and frame.line is not None and frame not in self._sourced:
+            self._sourced[frame] = frame._replace(source=self._sources.line(frame.file, frame.line))
+        return self._sourced.get(frame, frame)
 
 
 def _entries(thread: RawThread) -> list[Entry]:

@@ -1,16 +1,17 @@
 """Readable names for C++ and Rust symbols."""
 
 import re
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 
 _MANGLED = ("_Z", "_R")
 _LONGEST = 1 << 14
-_RUST_LEGACY = re.compile(r"(.*)::h[0-9a-f]{16}( \(\..*\))?")
-_RUST_ESCAPE = re.compile(r"(?:^|(?<=::))_(?=\$)|\$(\w+?)\$|\.\.")
+_RUST_LEGACY = r"(.*)::h[0-9a-f]{16}( \(\..*\))?"
+_RUST_ESCAPE = r"(?:^|(?<=::))_(?=\$)|\$(\w+?)\$|\.\."
 _RUST_ESCAPES = {
     "SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(", "RP": ")", "C": ",",
 }  # fmt: skip
-_CLONE_TAGS = re.compile(
+_CLONE_TAGS = (
     r"(?<=.)(?:\.(?:abi0|cold|constprop|isra|llvm|localalias|lto_priv|part|__uniq)(?:\.\d+)?)+$"
 )
 
@@ -21,25 +22,30 @@ def function_name(symbol: str) -> str:
     if symbol.endswith(("$plt", "$pltgot")):
         return demangle(symbol.rpartition("$")[0]) + "@plt"
     if "." in symbol:
-        symbol = _CLONE_TAGS.sub("", symbol)
+        symbol = re.sub(_CLONE_TAGS, "", symbol)
         if symbol.startswith(_MANGLED):  # LLVM numbers the copies that LTO brings together
             symbol = re.sub(r"\.\d+$", "", symbol)
     return demangle(symbol)
+
+
+@cache
+def _demangler() -> Callable[[str], str | None]:
+    import pycxxfilt
+
+    return pycxxfilt.demangle
 
 
 def demangle(name: str) -> str:
     """A name that is not mangled, or not validly, comes back as it is."""
     if not name.startswith(_MANGLED) or len(name) > _LONGEST:
         return name
-    import pycxxfilt
-
     try:
-        readable = pycxxfilt.demangle(name) or name
+        readable = _demangler()(name) or name
     except ValueError:
         return name
     # Rust's older scheme is C++'s, with a hash at the end and punctuation spelled out.
-    if "17h" in name and (legacy := _RUST_LEGACY.fullmatch(readable)):
-        return _RUST_ESCAPE.sub(_unescape, legacy[1])
+    if "17h" in name and (legacy := re.fullmatch(_RUST_LEGACY, readable)):
+        return re.sub(_RUST_ESCAPE, _unescape, legacy[1])
     return readable
 
 

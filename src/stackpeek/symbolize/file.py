@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING
 from stackpeek import _core
 from stackpeek.model import Definition, Miss, Module, Symbol
 from stackpeek.objects.object_file import ObjectFile, Shortfall
-from stackpeek.symbolize.definitions import definitions_in
 from stackpeek.symbolize.demangle import function_name
-from stackpeek.symbolize.modules import describe
 from stackpeek.symbolize.namer import Namer, located
 
 if TYPE_CHECKING:
@@ -46,9 +44,13 @@ class FileNamer(Namer):
         ]
 
     def definitions(self, name: str | None) -> list[Definition]:
+        from stackpeek.symbolize.definitions import definitions_in
+
         return definitions_in(self._file, name, 0)
 
     def modules(self, paths: Collection[str] | None) -> list[Module]:
+        from stackpeek.symbolize.modules import describe
+
         return [describe(self._file)] if paths is None or self._file.path in paths else []
 
 

@@ -1,0 +1,202 @@
+"""The cache of inflated sections, through the command, with real files and file systems."""
+
+import os
+import random
+import resource
+import shutil
+import struct
+import subprocess
+import zlib
+
+import pytest
+
+from stackpeek.objects.disk_cache import open_cache
+from stackpeek.objects.threads import background
+from tests.rigs import needs, toolchain
+from tests.rigs.tool import USER, Tool, as_user, tool
+
+MEGABYTES = 9  # of each entry
+
+
+def build(folder, name, algorithm="zlib"):
+    """A library whose inlined function's name lies in a large compressed section."""
+    # Without the noise it would shrink by more than any real section, and be refused.
+    (folder / "filling").write_bytes(random.Random(0).randbytes(1 << 14).hex().encode())
+    text = f"""
+        static inline __attribute__((always_inline)) int {name}(volatile int* p) {{ return *p; }}
+        int outer(int* p) {{ return {name}(p); }}
+        asm(".pushsection .debug_str, \\"MS\\", @progbits, 1; .incbin \\"filling\\";"
+            ".fill {MEGABYTES << 20}, 1, 120; .byte 0; .popsection");
+    """
+    flags = ("-g", "-O2", "-shared", "-Wl,--build-id=0x1234", f"-fdebug-prefix-map={folder}=.")
+    plain = toolchain.build_text(folder / "plain", text, *flags)
+    toolchain.run("objcopy", f"--compress-debug-sections={algorithm}", plain, folder / name)
+    return folder / name
+
+
+@pytest.fixture(scope="module")
+def libraries(module_folder):
+    return {name: build(module_folder, name) for name in ("first", "other", "third")}
+
+
+@pytest.fixture
+def cache(folder, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "caches"))
+    return folder / "caches/stackpeek"
+
+
+def arguments(library):
+    return "symbolize", "elf", "-p", library, hex(toolchain.symbols(library)["outer"][0])
+
+
+def inlined(library, runner=tool, **options):
+    result = runner.run(*arguments(library), **options)
+    assert result.stderr == ""
+    return result.stdout.splitlines()[1].split()[0]
+
+
+def tamper(entry, old, new):
+    """After this, an answer shows whether it came from the entry."""
+    content = entry.read_bytes()
+    assert old in content
+    entry.write_bytes(content.replace(old, new))
+
+
+@pytest.mark.parametrize("algorithm", ["zlib", "zstd"])
+def test_second_run_reads_the_entry_even_for_a_copy(folder, cache, algorithm):
+    library = build(folder, "first", algorithm)
+    assert inlined(library) == "first"
+    (entry,) = cache.iterdir()
+    tamper(entry, b"first", b"cache")
+    assert inlined(shutil.copy(library, folder / "copy")) == "cache"
+
+
+def test_file_alike_in_all_but_its_content_is_not_answered_for(libraries, folder, cache):
+    path = shutil.copy(libraries["first"], folder / "lib.so")
+    assert inlined(path) == "first"
+    before, section = os.stat(path), toolchain.section(path, ".debug_str")
+    with open(path, "r+b") as file:
+        file.seek(start := section.sh_offset + struct.calcsize("<I4xQQ"))
+        stream = file.read(section.sh_offset + section.sh_size - start)
+        forged = zlib.compress(zlib.decompress(stream).replace(b"first", b"xxxxx"), 9)
+        assert len(forged) <= len(stream)
+        file.seek(start)
+        file.write(forged)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert inlined(path) == "xxxxx"
+    assert inlined(libraries["first"]) == "first"
+    assert len({entry.name.rpartition("-")[0] for entry in cache.iterdir()}) == 1
+    assert len(list(cache.iterdir())) == 2
+
+
+def test_it_is_private_whatever_the_umask(libraries, cache):
+    inlined(libraries["first"], umask=0)
+    (entry,) = cache.iterdir()
+    assert (cache.stat().st_mode & 0o777, entry.stat().st_mode & 0o777) == (0o700, 0o600)
+
+
+def test_folder_that_others_may_enter_is_not_trusted(libraries, cache):
+    inlined(libraries["first"])
+    tamper(*cache.iterdir(), b"first", b"cache")
+    cache.chmod(0o777)
+    assert inlined(libraries["first"]) == "first"
+
+
+def test_root_with_another_users_home_neither_writes_nor_trusts(libraries, folder, monkeypatch):
+    needs.root()
+    (home := folder / "home").mkdir()
+    os.chown(home, USER, USER)
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.setenv("HOME", str(home))
+    assert inlined(libraries["first"]) == "first"
+    assert not any(home.iterdir())
+    inlined(libraries["first"], as_user())
+    tamper(*(home / ".cache/stackpeek").iterdir(), b"first", b"cache")
+    assert inlined(libraries["first"], as_user()) == "cache"
+    assert inlined(libraries["first"]) == "first"
+
+
+def test_entry_used_longest_ago_makes_room(libraries, cache, monkeypatch):
+    monkeypatch.setenv("STACKPEEK_CACHE_MB", str(2 * MEGABYTES + 1))
+    inlined(libraries["first"])
+    (first,) = cache.iterdir()
+    (cache / "notes.txt").write_text("not ours")
+    for name in ("other", "first", "third"):
+        assert inlined(libraries[name]) == name
+    contents = [entry.read_bytes() for entry in cache.iterdir()]
+    assert first.exists()
+    assert len(contents) == 3
+    assert b"not ours" in contents
+    assert any(b"third" in content for content in contents)
+
+
+@pytest.mark.parametrize("megabytes", ["0", "off", str(MEGABYTES - 1)])
+def test_nothing_is_kept_beyond_the_limit(libraries, cache, monkeypatch, megabytes):
+    monkeypatch.setenv("STACKPEEK_CACHE_MB", megabytes)
+    assert inlined(libraries["first"]) == "first"
+    assert not any(cache.glob("*"))
+
+
+def test_entry_that_was_cut_short_is_replaced(libraries, cache):
+    inlined(libraries["first"])
+    (entry,) = cache.iterdir()
+    whole = entry.read_bytes()
+    os.truncate(entry, 10)
+    assert inlined(libraries["first"]) == "first"
+    assert entry.read_bytes() == whole
+
+
+def test_entry_from_before_a_crash_is_not_trusted(libraries, folder, cache):
+    needs.root()
+    (folder / "boot_id").write_text("00000000-0000-0000-0000-000000000000\n")
+    script = f'mount --bind {folder}/boot_id /proc/sys/kernel/random/boot_id; exec "$@"'
+    inlined(libraries["first"], Tool("unshare", "--mount", "sh", "-ec", script, "sh"))
+    tamper(*cache.iterdir(), b"first", b"cache")
+    assert inlined(libraries["first"]) == "first"
+
+
+@pytest.mark.parametrize("options", ["size=4m", "size=64m,nr_inodes=2", "ro"])
+def test_full_or_read_only_disk_costs_only_time(libraries, cache, options):
+    needs.root()
+    cache.parent.mkdir()
+    script = f"""mount -t tmpfs -o {options} small {cache.parent}; "$@"
+        test -z "$(find {cache.parent} -type f)" """
+    runner = Tool("unshare", "--mount", "sh", "-ec", script, "sh")
+    assert inlined(libraries["first"], runner) == "first"
+
+
+def test_write_that_fails_halfway_keeps_no_entry(cache):
+    def write(draft):
+        draft.write(bytes(1 << 19))
+        draft.name = "ab"
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))  # as a quota would strike
+        with background() as hand_over:
+            hand_over(lambda: draft.write(bytes(1 << 20)))
+
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        with pytest.raises(OSError, match="too large"), open_cache().draft(3 << 19) as draft:
+            write(draft)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not any(cache.iterdir())
+
+
+@pytest.mark.parametrize("is_deleted_meanwhile", [False, True])
+def test_runs_at_once_all_answer(libraries, cache, is_deleted_meanwhile):
+    names = 3 * list(libraries)
+    commands = [tool.command(*arguments(libraries[name])) for name in names]
+    runs = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
+    while is_deleted_meanwhile and any(run.poll() is None for run in runs):
+        subprocess.run(["rm", "-rf", cache.parent], capture_output=True)
+    assert [run.communicate()[0].splitlines()[1].split()[0] for run in runs] == names
+    assert is_deleted_meanwhile or len(list(cache.iterdir())) == len(libraries)
+
+
+def test_damaged_section_leaves_no_entry(libraries, folder, cache):
+    content = bytearray(libraries["first"].read_bytes())
+    section = toolchain.section(libraries["first"], ".debug_str")
+    content[section.sh_offset + section.sh_size - 1] ^= 1  # the stream's checksum
+    (folder / "lib.so").write_bytes(content)
+    assert "does not inflate" in tool.run(*arguments(folder / "lib.so")).stderr
+    assert not any(cache.iterdir())
