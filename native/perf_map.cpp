@@ -1,5 +1,7 @@
 #include "perf_map.hpp"
 
+#include "intervals.hpp"
+
 #include <charconv>
 #include <optional>
 
@@ -46,16 +48,51 @@ bool PerfMap::add_line(Bytes line) {
         return false;
     }
     if (*size != 0) {
-        const uint64_t end = *start + *size;
-        const auto after = owners_.insert_or_assign(end, find(end)).first;
-        owners_.erase(owners_.lower_bound(*start), after);
         entries_.push_back({*start, *size, std::string(line)});
-        owners_.emplace_hint(after, *start, &entries_.back());
     }
     return true;
 }
 
-const PerfMap::Entry* PerfMap::find(uint64_t address) const {
+// In the order of their addresses, the tree is walked in the CPU's cache. The order of their lines
+// matters only among those that overlap.
+void PerfMap::place_new_entries() {
+    struct New {
+        Range range;
+        size_t number;
+    };
+    std::vector<New> fresh;
+    for (; placed_ < entries_.size(); ++placed_) {
+        const Entry& entry = entries_[placed_];
+        fresh.push_back({{entry.start, entry.start + entry.size}, placed_});
+    }
+    std::sort(fresh.begin(), fresh.end(),
+              [](const New& a, const New& b) { return a.range.start < b.range.start; });
+    for (auto first = fresh.begin(); first != fresh.end();) {
+        auto last = first + 1;
+        for (uint64_t reach = first->range.end; last != fresh.end() && last->range.start < reach;
+             ++last) {
+            reach = std::max(reach, last->range.end);
+        }
+        std::sort(first, last, [](const New& a, const New& b) { return a.number < b.number; });
+        for (; first != last; ++first) {
+            place(entries_[first->number]);
+        }
+    }
+}
+
+void PerfMap::place(const Entry& entry) {
+    const uint64_t end = entry.start + entry.size;
+    const auto after = owners_.insert_or_assign(end, owner_of(end)).first;
+    owners_.erase(owners_.lower_bound(entry.start), after);
+    owners_.emplace_hint(after, entry.start, &entry);
+}
+
+const PerfMap::Entry* PerfMap::find(uint64_t address) {
+    place_new_entries();
+    return owner_of(address);
+}
+
+const PerfMap::Entry* PerfMap::owner_of(uint64_t address) const {
     const auto after = owners_.upper_bound(address);
     return after == owners_.begin() ? nullptr : std::prev(after)->second;
 }

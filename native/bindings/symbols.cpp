@@ -36,7 +36,7 @@ template <auto search> nb::list find_by_name(const HeldSymbolTable& self, const 
     return found;
 }
 
-nb::list lookup_jit_code(const PerfMap& self, const std::vector<uint64_t>& addresses) {
+nb::list lookup_jit_code(PerfMap& self, const std::vector<uint64_t>& addresses) {
     nb::list found;
     Texts texts;
     for (const uint64_t address : addresses) {

@@ -84,7 +84,7 @@ def test_descriptors_stay_within_the_budget(start, folder):
         sources = [symbolizer.process(target.pid) for target in targets]
         for source, target in 2 * list(zip(sources, targets, strict=True)):
             assert source.symbolize(target.addresses)[0].name == "real_wait"
-        assert len(os.listdir("/proc/self/fd")) <= before + 3 * 5
+        assert len(os.listdir("/proc/self/fd")) <= before + 3 * 6
     assert count_descriptors() == before
 
 

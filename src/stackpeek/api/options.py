@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 from stackpeek.errors import BadAddressError, BadFileError, StackpeekWarning
 from stackpeek.linux.namespaces import PROCFS
+from stackpeek.linux.neighbors import Neighbors
 from stackpeek.objects.cache import BinaryCache
 from stackpeek.objects.context import Context
 
@@ -42,6 +43,7 @@ def make_context(
         debuginfod,
         checked_procfs(procfs),
         debug_info,
+        neighbors=Neighbors(),
     )
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from stackpeek.linux.descriptor import read_file
 from stackpeek.linux.namespaces import procfs_is_ours
+from stackpeek.linux.neighbors import Neighbors
 from stackpeek.linux.process import LiveProcess
 from stackpeek.linux.status import Status
 
@@ -24,7 +25,9 @@ _Ends = dict[str, list[tuple[str, str]]]
 
 
 class OpenFiles:
-    def __init__(self, process: LiveProcess) -> None:
+    def __init__(self, process: LiveProcess, neighbors: Neighbors | None) -> None:
+        self._neighbors = neighbors or Neighbors()
+        self._has_begun = False
         self._process = process
         self._procfs = process.procfs
 
@@ -73,8 +76,13 @@ class OpenFiles:
         return f"a Unix socket{f' at {path}' if path else ''}{holders}"
 
     def _other_end(self, link: str, own_access: int) -> str:
-        holders = _holders(self._ends, link, own_access)
-        holders = holders or _holders(self._ends_in_session, link, own_access)
+        if not self._has_begun or link not in self._neighbors.links:
+            self._has_begun = True
+            self._neighbors.begin(self._process.pid, link)
+            vars(self).pop("_ends", None)
+            vars(self).pop("_ends_in_session", None)
+        holders = self._holders(self._ends, link, own_access)
+        holders = holders or self._holders(self._ends_in_session, link, own_access)
         more = f" and {len(holders) - _MOST_HOLDERS} more" * (len(holders) > _MOST_HOLDERS)
         return f" whose other end is in {', '.join(holders[:_MOST_HOLDERS])}{more}" * bool(holders)
 
@@ -85,27 +93,38 @@ class OpenFiles:
     @cached_property
     def _ends_in_session(self) -> _Ends:
         """An orphan is no relative any more. Asking every process would be slow."""
-        members = []
         with suppress(OSError):
-            session = os.getsid(self._process.pid) if procfs_is_ours(self._procfs) else 0
-            for name in filter(str.isdigit, os.listdir(self._procfs) if session else ()):
-                with suppress(OSError):
-                    if os.getsid(int(name)) == session:
-                        members.append(Status(f"{self._procfs}/{name}/status"))
-        return self._ends_of(members[:_MOST_RELATIVES])
+            if procfs_is_ours(self._procfs) and (session := os.getsid(self._process.pid)):
+                return self._ends_of(self._neighbors.once(self._members, session))
+        return {}
+
+    def _members(self, session: int) -> list[Status]:
+        members = []
+        for name in filter(str.isdigit, os.listdir(self._procfs)):
+            with suppress(OSError):
+                if os.getsid(int(name)) == session:
+                    members.append(Status(f"{self._procfs}/{name}/status"))
+        return members[:_MOST_RELATIVES]
 
     def _ends_of(self, processes: list[Status]) -> _Ends:
         ends: _Ends = {}
         for status in processes:
-            folder = f"{self._procfs}/{status.process_id}/fd"
-            is_own = status.process_id == self._process.pid
-            holder = "this process" if is_own else f"process {status.process_id} ({status.name})"
-            with suppress(OSError):
-                for name in os.listdir(folder)[:_MOST_DESCRIPTORS]:
-                    with suppress(FileNotFoundError):
-                        path = f"{folder}/{name}"
-                        ends.setdefault(os.readlink(path), []).append((holder, path))
+            pid = status.process_id
+            holder = (
+                "this process" if pid == self._process.pid else f"process {pid} ({status.name})"
+            )
+            for link, path in self._neighbors.once(self._links, pid):
+                ends.setdefault(link, []).append((holder, path))
+        self._neighbors.links.update(ends)
         return ends
+
+    def _links(self, pid: int) -> list[tuple[str, str]]:
+        links, folder = [], f"{self._procfs}/{pid}/fd"
+        with suppress(OSError):
+            for name in os.listdir(folder)[:_MOST_DESCRIPTORS]:
+                with suppress(FileNotFoundError):
+                    links.append((os.readlink(f"{folder}/{name}"), f"{folder}/{name}"))
+        return links
 
     def _relatives(self) -> list[Status]:
         """The process, its descendants, its parent and its siblings."""
@@ -116,15 +135,15 @@ class OpenFiles:
                 family += self.children(member.process_id)
         with suppress(OSError):
             parent = Status(f"{self._procfs}/{own.field('PPid') if own else 0}/status")
-            siblings = self.children(parent.process_id)
+            siblings = self._neighbors.once(self.children, parent.process_id)
             family += [parent, *(s for s in siblings if s.process_id != self._process.pid)]
         return family[:_MOST_RELATIVES]
 
-
-def _holders(ends: _Ends, link: str, own_access: int) -> list[str]:
-    return list(
-        dict.fromkeys(who for who, path in ends.get(link, ()) if _access(path) != own_access)
-    )
+    def _holders(self, ends: _Ends, link: str, own_access: int) -> list[str]:
+        others = (
+            e for e in ends.get(link, ()) if self._neighbors.once(_access, e[1]) != own_access
+        )
+        return list(dict.fromkeys(who for who, _ in others))
 
 
 def _access(path: str) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from stackpeek.linux.namespaces import PROCFS
+from stackpeek.linux.neighbors import Neighbors
 from stackpeek.objects.cache import BinaryCache
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class Context(NamedTuple):
     libraries: Libraries | None = None
     use_files: bool = True
     """Without, a process's modules are read from its memory, as when a file system hangs."""
+    neighbors: Neighbors | None = None
 
     @property
     def host_debug_dirs(self) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from stackpeek.cpython.discovery import Python
 from stackpeek.cpython.runtime import Runtime
 from stackpeek.linux.architecture import Architecture
 from stackpeek.linux.memory import Memory
+from stackpeek.linux.neighbors import Neighbors
 from stackpeek.linux.process import LiveProcess
 from stackpeek.model import Miss, Process, Symbol, Task, Thread
 from stackpeek.objects.sources import SourceFiles
@@ -34,6 +35,7 @@ class Subject(NamedTuple):
     process: LiveProcess | None = None
     missing: tuple[str, ...] = ()
     """The modules of a core that have no file."""
+    neighbors: Neighbors | None = None
 
     @property
     def runtime(self) -> Runtime | None:
@@ -68,7 +70,7 @@ def assemble(
         {tid: builder.build(tid, thread, is_only_python) for tid, thread in raw.items()},
         raw,
         LockReader(space, subject.memory, runtime, raw),
-        CallDecoder(subject.memory, subject.process),
+        CallDecoder(subject.memory, subject.process, subject.neighbors),
         (subject.process, subject.architecture) if subject.process else None,
     )
     threads = _with_gil_explained(threads, raw)

@@ -44,7 +44,17 @@ def dump_process(pid: int, context: Context, request: Request, annotate: Annotat
         _require_no_tracer(process)
     program = next(filter(view.is_executable, space.mappings), None)
     python = find_python(space, memory, program)
-    subject = Subject(space, memory, architecture, python, sources, warnings.append, process)
+    subject = Subject(
+        space,
+        memory,
+        architecture,
+        python,
+        sources,
+        warnings.append,
+        process,
+        (),
+        context.neighbors,
+    )
     runtime = subject.runtime
 
     for _ in range(_MOST_TRIES):

@@ -106,6 +106,27 @@ def test_without_root_there_is_the_frame_of_wchan(start):
         assert names(weak.dump(target.pid)["threads"][0], "kernel") == [wchan.read()]
 
 
+def test_siblings_in_one_dump_each_name_their_own_pipes_other_end(start):
+    script = """if True:
+        def fork(work): return os.fork() or (work(), os._exit(0))
+        pids = []
+        for _ in range(3):
+            out, into = os.pipe()
+            pids.append(fork(lambda: (os.close(out), os.read(0, 1)))); os.close(into)
+            pids.append(fork(lambda: os.read(out, 1))); os.close(out)
+        ready(*pids); os.read(0, 1)
+    """
+    pids = start(sys.executable, "-c", PRELUDE + script).greeting.split()
+    expected = [f"is in process {writer} " for writer in pids[::2]]
+
+    def is_as_expected():
+        (document,) = tool.lines("dump", *pids[1::2])
+        waits = [str(process["threads"][0]["waiting_on"]) for process in document["processes"]]
+        return all(end in wait for end, wait in zip(expected, waits, strict=True))
+
+    wait_until(is_as_expected)
+
+
 def test_orphan_that_keeps_a_pipe_open(start):
     script = "ready(); subprocess.run('sleep 5 &', shell=True, stdout=subprocess.PIPE)"
     target = start(sys.executable, "-c", PRELUDE + script, start_new_session=True).settle()

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 
 from stackpeek.linux.memory import Memory
+from stackpeek.linux.neighbors import Neighbors
 from stackpeek.linux.open_files import OpenFiles
 from stackpeek.linux.process import LiveProcess
 from stackpeek.linux.syscalls import Sleep
@@ -39,11 +40,13 @@ def original_call(sleep: Sleep, kernel: Sequence[Frame]) -> Sleep:
 
 
 class CallDecoder:
-    def __init__(self, memory: Memory, process: LiveProcess | None) -> None:
+    def __init__(
+        self, memory: Memory, process: LiveProcess | None, neighbors: Neighbors | None
+    ) -> None:
         """A core has no `process` to ask."""
         self._memory = memory
         self._process = process
-        self._files = OpenFiles(process) if process else None
+        self._files = OpenFiles(process, neighbors) if process else None
 
     def describe(self, tid: int, sleep: Sleep) -> str | None:
         call, arguments = sleep.call or "", sleep.arguments
