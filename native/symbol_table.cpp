@@ -161,22 +161,26 @@ std::vector<std::optional<ElfSymbol>> SymbolTable::lookup(const std::vector<uint
 
 std::optional<SymbolTable::Owner> SymbolTable::owner_of(uint64_t address) {
     const std::scoped_lock lock(mutex_);
-    const size_t count = index_ ? index_->count_up_to(address) : 0;
+    if (!index_) {
+        return std::nullopt;
+    }
+    const Index& index = *index_;
+    const size_t count = index.count_up_to(address);
     if (count == 0) {
         return std::nullopt;
     }
-    const Index::Item& last = index_->items()[count - 1];
-    plain_owners_.resize(index_->items().size());
+    const Index::Item& last = index.items()[count - 1];
+    plain_owners_.resize(index.items().size());
     std::optional<uint32_t>& known = plain_owners_[count - 1];
     if (known && last.range.contains(address)) {
         return Owner{*known, last.range.start};
     }
-    const std::optional<ElfSymbol> found = search(*index_, address);
+    const std::optional<ElfSymbol> found = search(index, address);
     if (!found || found->size == 0) {
         return std::nullopt;
     }
     // Further on, the choice is among fewer symbols. The best at the start stays the best.
-    if (const std::optional<ElfSymbol> first = search(*index_, last.range.start);
+    if (const std::optional<ElfSymbol> first = search(index, last.range.start);
         first && first->size != 0 && first->start == last.range.start &&
         extent(*first).end == last.range.end) {
         known = first->number;
