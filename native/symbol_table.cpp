@@ -9,6 +9,7 @@ namespace {
 
 // Sorting a table costs about as much as this many scans of it for a small batch.
 constexpr unsigned kScansBeforeSorting = 4;
+constexpr unsigned kRepeatsBeforeSorting = 100; // then it is a tracer, which `owner_of` serves
 constexpr size_t kSmallBatch = 512;
 constexpr uint32_t kSmallTable = 1024; // sorting it costs nothing to speak of
 
@@ -144,17 +145,31 @@ std::optional<ElfSymbol> SymbolTable::search(const Index& index, uint64_t addres
     return best && best->size == 0 ? best : std::nullopt;
 }
 
+void SymbolTable::prepare_for(const std::vector<uint64_t>& addresses) {
+    const auto is_scanned = [&](uint64_t address) { return scanned_.count(address) != 0; };
+    const bool is_known = std::all_of(addresses.begin(), addresses.end(), is_scanned);
+    ++(is_known ? repeats_ : scans_);
+    if (count_ <= kSmallTable || addresses.size() > kSmallBatch || scans_ > kScansBeforeSorting ||
+        repeats_ > kRepeatsBeforeSorting) {
+        index_ = index_all();
+        scanned_.clear();
+    } else if (!is_known) {
+        const Index near = index_near(addresses);
+        for (const uint64_t address : addresses) {
+            scanned_[address] = search(near, address);
+        }
+    }
+}
+
 std::vector<std::optional<ElfSymbol>> SymbolTable::lookup(const std::vector<uint64_t>& addresses) {
     const std::scoped_lock lock(mutex_);
-    if (!index_ && (count_ <= kSmallTable || addresses.size() > kSmallBatch ||
-                    ++scans_ > kScansBeforeSorting)) {
-        index_ = index_all();
+    if (!index_) {
+        prepare_for(addresses);
     }
-    const Index near = index_ ? Index() : index_near(addresses);
     std::vector<std::optional<ElfSymbol>> found;
     found.reserve(addresses.size());
     for (const uint64_t address : addresses) {
-        found.push_back(search(index_ ? *index_ : near, address));
+        found.push_back(index_ ? search(*index_, address) : scanned_.at(address));
     }
     return found;
 }

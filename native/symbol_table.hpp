@@ -6,6 +6,7 @@
 
 #include <mutex>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 namespace stackpeek {
@@ -49,6 +50,7 @@ class SymbolTable {
     [[nodiscard]] bool has_address(const ElfSymbol& symbol) const;
     [[nodiscard]] ElfSymbol read_unnamed(uint32_t number) const;
     template <typename Accept> std::vector<ElfSymbol> select(const Accept& accept) const;
+    void prepare_for(const std::vector<uint64_t>& addresses);
     [[nodiscard]] Index index_all() const;
     [[nodiscard]] Index index_near(std::vector<uint64_t> addresses) const;
     [[nodiscard]] std::optional<ElfSymbol> search(const Index& index, uint64_t address) const;
@@ -60,7 +62,10 @@ class SymbolTable {
     uint64_t entry_size_;
     uint32_t count_;
     std::mutex mutex_;
+    unsigned repeats_ = 0;
     unsigned scans_ = 0;
+    // What those found. The ranks of a job all ask for the same addresses.
+    std::unordered_map<uint64_t, std::optional<ElfSymbol>> scanned_;
     std::optional<Index> index_;
     // For the items of the index: the symbol that owns all from there to the item's end, or to the
     // next item, once that is known.

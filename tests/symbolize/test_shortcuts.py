@@ -31,7 +31,7 @@ def symbolizer():
 
 def warmed(source, address):
     """The answer, once it comes without the long way."""
-    for _ in range(8):
+    for _ in range(120):
         source.symbolize([address])
     called = set()
     sys.setprofile(lambda frame, *_: called.add(frame.f_code.co_name))

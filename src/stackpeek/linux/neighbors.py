@@ -11,14 +11,20 @@ class Neighbors:
     def __init__(self) -> None:
         self.links: set[str] = set()
         """The pipes and sockets that were met."""
-        self._askers: set[int] = set()
+        self.socket_tables: dict[tuple[str, str], dict[str, list[str]]] = {}
+        """By network namespace and name."""
+        self._dumped: set[int] = set()
         self._known: dict[tuple[str, object], Any] = {}
 
-    def begin(self, pid: int, link: str) -> None:
-        """Start afresh for a second look at a process, or for a pipe that is newer than we know."""
-        if pid in self._askers or link not in self.links:
-            self.links, self._askers, self._known = set(), set(), {}
-        self._askers.add(pid)
+    def begin(self, pid: int) -> None:
+        """A second look at a process starts afresh."""
+        if pid in self._dumped:
+            self._dumped, self.socket_tables = set(), {}
+            self.forget()
+        self._dumped.add(pid)
+
+    def forget(self) -> None:
+        self.links, self._known = set(), {}
 
     def once(self, read: Callable[[_K], _T], key: _K) -> _T:
         if (read.__name__, key) not in self._known:

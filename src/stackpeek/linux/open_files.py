@@ -27,7 +27,8 @@ _Ends = dict[str, list[tuple[str, str]]]
 class OpenFiles:
     def __init__(self, process: LiveProcess, neighbors: Neighbors | None) -> None:
         self._neighbors = neighbors or Neighbors()
-        self._has_begun = False
+        self._neighbors.begin(process.pid)
+        self._has_read_afresh = False
         self._process = process
         self._procfs = process.procfs
 
@@ -60,7 +61,7 @@ class OpenFiles:
     def _sockets(self) -> "Sockets":
         from stackpeek.linux.sockets import Sockets
 
-        return Sockets(self._process)
+        return Sockets(self._process, self._neighbors.socket_tables)
 
     def _socket(self, tid: int, descriptor: int, inode: int) -> str:
         from stackpeek.linux.sockets import unix_peer
@@ -76,9 +77,9 @@ class OpenFiles:
         return f"a Unix socket{f' at {path}' if path else ''}{holders}"
 
     def _other_end(self, link: str, own_access: int) -> str:
-        if not self._has_begun or link not in self._neighbors.links:
-            self._has_begun = True
-            self._neighbors.begin(self._process.pid, link)
+        if link not in self._neighbors.links and not self._has_read_afresh:  # it may be newer
+            self._has_read_afresh = True
+            self._neighbors.forget()
             vars(self).pop("_ends", None)
             vars(self).pop("_ends_in_session", None)
         holders = self._holders(self._ends, link, own_access)

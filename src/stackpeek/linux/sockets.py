@@ -13,11 +13,14 @@ _SHOW_PEER, _PEER = 4, 2
 _UNIX_QUERY = struct.Struct("<IHH8xB3xIIIq")
 _UNIX_ANSWER_SIZE = 32
 
+_Table = dict[str, list[str]]
+
 
 class Sockets:
-    def __init__(self, process: LiveProcess) -> None:
+    def __init__(self, process: LiveProcess, shared: dict[tuple[str, str], _Table]) -> None:
         self._process = process
-        self._tables: dict[str, dict[str, list[str]]] = {}
+        self._shared = shared
+        self._tables: dict[str, _Table] = {}
 
     def protocol(self, tid: int, descriptor: int) -> str:
         """Such as "TCP", "UDPv6" or "UNIX". It spares reading every table, which is slow."""
@@ -27,11 +30,16 @@ class Sockets:
         return ""
 
     def _row(self, tid: int, table: str, inode: int) -> list[str] | None:
+        # The kernel takes milliseconds for even a short table, and the ranks of a job share one.
+        network = self._process.thread_link(tid, "ns/net")
+        if network and (row := self._shared.get((network, table), {}).get(str(inode))):
+            return row
         if table not in self._tables:
             text = os.fsdecode(self._process.thread_file(tid, f"net/{table}") or b"")
             column = 6 if table == "unix" else 9
             rows = (line.split(None, column + 1) for line in text.split("\n")[1:])
             self._tables[table] = {row[column]: row for row in rows if len(row) > column}
+            self._shared[network or "", table] = self._tables[table]
         return self._tables[table].get(str(inode))
 
     def internet(self, tid: int, protocol: str, inode: int) -> str:
