@@ -77,11 +77,16 @@ class DumpOutput:
         style = Style(palette, not options.native_all, options.native_last)
         if self._kind == "text" and (len(report.processes) < 2 or options.no_group):
             return report_pieces(report, style)
-        from stackpeek.formats.jobs import page, text
         from stackpeek.jobs.grouping import overview_of
 
-        render = page.job_page if self._kind == "html" else text.job_text
-        return [render(overview_of(report.processes), report.errors, style)]
+        overview = overview_of(report.processes)
+        if self._kind == "html":
+            from stackpeek.formats.jobs.page import job_page
+
+            return [job_page(overview, report.errors, style)]
+        from stackpeek.formats.jobs.text import job_text
+
+        return [job_text(overview, report.errors, style)]
 
     def _conclude(self, content: bytes, report: Report) -> int:
         if self._file and report.processes:  # errors alone are not worth an older dump
