@@ -9,7 +9,9 @@ namespace {
 
 // Sorting a table costs about as much as this many scans of it for a small batch.
 constexpr unsigned kScansBeforeSorting = 4;
+constexpr unsigned kRepeatsBeforeSorting = 100; // then it is a tracer, which `owner_of` serves
 constexpr size_t kSmallBatch = 512;
+constexpr uint32_t kSmallTable = 1024; // sorting it costs nothing to speak of
 
 Range extent(const ElfSymbol& symbol) {
     return {symbol.start, symbol.start + std::max<uint64_t>(symbol.size, 1)};
@@ -35,14 +37,16 @@ void keep_better(std::optional<ElfSymbol>& best, const ElfSymbol& other) {
     }
 }
 
-template <typename Entry> ElfSymbol decode(Cursor cursor) {
+template <typename Entry>
+[[gnu::always_inline]] inline ElfSymbol decode(Cursor cursor, uint32_t number) {
     const auto entry = cursor.read<Entry>();
     return {{},
             entry.st_value,
             entry.st_size,
             static_cast<uint8_t>(entry.st_info & 0xfU),
             static_cast<uint8_t>(entry.st_info >> 4U),
-            entry.st_shndx};
+            entry.st_shndx,
+            number};
 }
 
 } // namespace
@@ -52,7 +56,7 @@ SymbolTable::SymbolTable(Bytes symbols, Bytes strings, bool is_64_bit, std::vect
       entry_size_(is_64_bit ? sizeof(Elf64_Sym) : sizeof(Elf32_Sym)),
       count_(std::min<uint64_t>(symbols.size() / entry_size_, UINT32_MAX)) {}
 
-bool SymbolTable::has_address(const ElfSymbol& symbol) const {
+inline bool SymbolTable::has_address(const ElfSymbol& symbol) const {
     if (symbol.section < unloaded_.size() && unloaded_[symbol.section]) {
         return false; // gcc's LTO leaves symbols for offsets in .debug_info
     }
@@ -62,9 +66,9 @@ bool SymbolTable::has_address(const ElfSymbol& symbol) const {
                       symbol.type == STT_OBJECT || symbol.type == STT_NOTYPE);
 }
 
-ElfSymbol SymbolTable::read_unnamed(uint32_t number) const {
+[[gnu::always_inline]] inline ElfSymbol SymbolTable::read_unnamed(uint32_t number) const {
     const Cursor cursor(symbols_, number * entry_size_);
-    return is_64_bit_ ? decode<Elf64_Sym>(cursor) : decode<Elf32_Sym>(cursor);
+    return is_64_bit_ ? decode<Elf64_Sym>(cursor, number) : decode<Elf32_Sym>(cursor, number);
 }
 
 ElfSymbol SymbolTable::read(uint32_t number) const {
@@ -141,18 +145,62 @@ std::optional<ElfSymbol> SymbolTable::search(const Index& index, uint64_t addres
     return best && best->size == 0 ? best : std::nullopt;
 }
 
+void SymbolTable::prepare_for(const std::vector<uint64_t>& addresses) {
+    const auto is_scanned = [&](uint64_t address) { return scanned_.count(address) != 0; };
+    const bool is_known = std::all_of(addresses.begin(), addresses.end(), is_scanned);
+    ++(is_known ? repeats_ : scans_);
+    if (count_ <= kSmallTable || addresses.size() > kSmallBatch || scans_ > kScansBeforeSorting ||
+        repeats_ > kRepeatsBeforeSorting) {
+        index_ = index_all();
+        scanned_.clear();
+    } else if (!is_known) {
+        const Index near = index_near(addresses);
+        for (const uint64_t address : addresses) {
+            scanned_[address] = search(near, address);
+        }
+    }
+}
+
 std::vector<std::optional<ElfSymbol>> SymbolTable::lookup(const std::vector<uint64_t>& addresses) {
     const std::scoped_lock lock(mutex_);
-    if (!index_ && (addresses.size() > kSmallBatch || ++scans_ > kScansBeforeSorting)) {
-        index_ = index_all();
+    if (!index_) {
+        prepare_for(addresses);
     }
-    const Index near = index_ ? Index() : index_near(addresses);
     std::vector<std::optional<ElfSymbol>> found;
     found.reserve(addresses.size());
     for (const uint64_t address : addresses) {
-        found.push_back(search(index_ ? *index_ : near, address));
+        found.push_back(index_ ? search(*index_, address) : scanned_.at(address));
     }
     return found;
+}
+
+std::optional<SymbolTable::Owner> SymbolTable::owner_of(uint64_t address) {
+    const std::scoped_lock lock(mutex_);
+    if (!index_) {
+        return std::nullopt;
+    }
+    const Index& index = *index_;
+    const size_t count = index.count_up_to(address);
+    if (count == 0) {
+        return std::nullopt;
+    }
+    const Index::Item& last = index.items()[count - 1];
+    plain_owners_.resize(index.items().size());
+    std::optional<uint32_t>& known = plain_owners_[count - 1];
+    if (known && last.range.contains(address)) {
+        return Owner{*known, last.range.start};
+    }
+    const std::optional<ElfSymbol> found = search(index, address);
+    if (!found || found->size == 0) {
+        return std::nullopt;
+    }
+    // Further on, the choice is among fewer symbols. The best at the start stays the best.
+    if (const std::optional<ElfSymbol> first = search(index, last.range.start);
+        first && first->size != 0 && first->start == last.range.start &&
+        extent(*first).end == last.range.end) {
+        known = first->number;
+    }
+    return Owner{found->number, found->start};
 }
 
 template <typename Accept> std::vector<ElfSymbol> SymbolTable::select(const Accept& accept) const {
