@@ -15,6 +15,7 @@ BENCHMARKS = (
     "dump",
     "threads",
     "scale",
+    "merge",
     "overhead",
     "perf",
     "long-profile",

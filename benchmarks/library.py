@@ -72,6 +72,8 @@ def run(folder):
             ]
 
         _require_same_answers(source, theirs, definitions, draw())
+        for address in draw()[:1000]:
+            assert drop_in.resolve(address, True)[1:] == theirs.resolve(address, True)[1:]
         ways = {
             "library, each address of a batch": source.symbolize,
             "library, one address at a time": lambda addresses: _singly(source, addresses),

@@ -51,7 +51,7 @@ class InlinedCalls {
                 record = type_.make(names_.get(place.function), files_.get(place.file),
                                     number_or_none(place.line), number_or_none(place.column));
             }
-            PyTuple_SET_ITEM(calls.ptr(), depth - 1, record.inc_ref().ptr());
+            PyTuple_SetItem(calls.ptr(), depth - 1, record.inc_ref().ptr());
         }
         return calls;
     }

@@ -36,7 +36,7 @@ class Code:
         self._line_table = objects.byte_string(word(header, layout.code_line_table))
         self._frames: dict[int, Frame] = {}
 
-    def through(self, objects: ObjectReader) -> "Code":
+    def rebind(self, objects: ObjectReader) -> "Code":
         """From now on, read what is still to be read in this way."""
         self._objects = objects
         return self

@@ -10,6 +10,10 @@ from stackpeek import _core
 from stackpeek.linux.descriptor import Descriptor, open_path, read_file
 
 _DEFAULT_MEGABYTES = 2048
+_NETWORK_FILE_SYSTEMS = (
+    *(b"nfs", b"lustre", b"gpfs", b"beegfs", b"ceph", b"cifs", b"smb", b"wekafs", b"panfs"),
+    *(b"afs", b"9p", b"fuse."),
+)
 _OURS = re.compile(r"[0-9a-f]{32}-[0-9a-f-]+(\.part)?")
 
 
@@ -102,14 +106,24 @@ def open_cache() -> DiskCache | None:
 
 def _open_private_folder(path: str) -> Descriptor:
     user, folder = os.geteuid(), open_path("/", os.O_PATH)
-    for name in filter(None, path.split("/")):
+    names = list(filter(None, path.split("/")))
+    for depth, name in enumerate(names, 1):
         # sudo may keep the caller's HOME. Root must neither leave its files there nor trust any.
         if user == 0 and os.fstat(folder.number).st_uid != 0:
             raise PermissionError
         with suppress(OSError):
             os.mkdir(name, 0o700, dir_fd=folder.number)
-        folder = open_path(name, os.O_PATH | os.O_DIRECTORY, folder)
+        last = os.O_NOFOLLOW * (depth == len(names))  # in /tmp, anyone could have put a link there
+        folder = open_path(name, os.O_PATH | os.O_DIRECTORY | last, folder)
     info = os.fstat(folder.number)
-    if info.st_uid != user or info.st_mode & 0o077:
+    if info.st_uid != user or info.st_mode & 0o077 or _is_shared(info.st_dev):
         raise PermissionError
     return open_path(".", under=folder)
+
+
+def _is_shared(device: int) -> bool:
+    """There each node would keep its own copies, and delete those that another has mapped."""
+    number = b"%d:%d" % (os.major(device), os.minor(device))
+    mounts = (line.split() for line in read_file("/proc/self/mountinfo").splitlines())
+    kinds = (words[words.index(b"-") + 1] for words in mounts if words[2] == number)
+    return any(kind.startswith(_NETWORK_FILE_SYSTEMS) for kind in kinds)

@@ -132,4 +132,4 @@ class Interpreter:
         if self.decoder.is_shim(data):
             return data, []
         code = self._code(address, identity, objects)
-        return data, self.decoder.call_in(code and code.through(objects), 0, data)
+        return data, self.decoder.call_in(code and code.rebind(objects), 0, data)

@@ -32,10 +32,17 @@ def _number(environment: Mapping[str, str], name: str, default: float) -> float:
 def _cache_folder(environment: Mapping[str, str]) -> str:
     if folder := environment.get("DEBUGINFOD_CACHE_PATH"):
         return folder
-    if os.path.isdir(older := os.path.expanduser("~/.debuginfod_client_cache")):
+    home, caches = os.path.expanduser("~"), environment.get("XDG_CACHE_HOME")
+    # sudo may keep the caller's. Root must neither leave its files there nor trust any.
+    if os.geteuid() == 0 and any(map(_is_not_roots, filter(None, (home, caches)))):
+        home, caches = os.path.expanduser("~root"), None
+    if os.path.isdir(older := f"{home}/.debuginfod_client_cache"):
         return older
-    caches = environment.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return os.path.join(caches, "debuginfod_client")
+    return os.path.join(caches or f"{home}/.cache", "debuginfod_client")
+
+
+def _is_not_roots(folder: str) -> bool:
+    return os.path.isdir(folder) and os.stat(folder).st_uid != 0
 
 
 class Debuginfod:

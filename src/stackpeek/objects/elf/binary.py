@@ -243,7 +243,7 @@ class FileBinary(Binary):
         return self._changed
 
     def _is_intact(self) -> bool:
-        # Entries of the cache on disk lose their pages if another host deletes them over NFS.
+        # An entry of the cache on disk loses its pages if someone truncates it.
         mappings = (self._mapping, *self._mappings)
         return self._fingerprint.holds() and not any(each.damaged for each in mappings)
 
