@@ -39,6 +39,7 @@ def _save(error: BaseException, data: bytes, findings: Path) -> None:
 
 
 def main(name: str, findings: Path, arguments: list[str]) -> None:
+    os.environ["STACKPEEK_CACHE_MB"] = "0"  # mutants stay out of the user's cache
     target = importlib.import_module(name)
 
     def test(data: bytes) -> None:

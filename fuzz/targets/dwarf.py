@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from fuzz import inputs
-from stackpeek import _core
+from stackpeek import InlinedCall, _core
 from stackpeek.objects.elf.binary import DWARF_SECTIONS
 
 GUIDES = ()
@@ -19,5 +19,6 @@ def run(data: bytes) -> int:
         with suppress(_core.CorruptError):
             dwarf.attach(unit, split)
     # Few addresses and many take different ways.
-    found = dwarf.lookup(addresses[:2], [True], 0) + dwarf.lookup(addresses, [], 2)
-    return sum(bool(location and location[1][0][0]) for location in found)
+    found = dwarf.lookup(addresses[:2], [True], 0, InlinedCall, str)
+    found += dwarf.lookup(addresses, [], 2, InlinedCall, str)
+    return sum(bool(location and location[1]) for location in found)

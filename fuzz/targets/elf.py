@@ -5,7 +5,7 @@ from fuzz.targets.tables import count_names, symbolizer
 
 GUIDES = (
     *(f"objects.elf.{name}" for name in ("headers", "binary", "compression", "dynamic", "plt")),
-    *(f"objects.elf.{name}" for name in ("archive", "versions", "fingerprint")),
+    *(f"objects.elf.{name}" for name in ("archive", "versions", "fingerprint", "inflate")),
     *(f"objects.debug.{name}" for name in ("debug_file", "split", "supplement")),
     "symbolize.file",
 )

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
-from stackpeek.cpython.code import Code, Slot
+from stackpeek.cpython.code import Code, KnownCodes, Slot
 from stackpeek.cpython.layout import Layout
 from stackpeek.cpython.objects import ObjectReader, UnreadableError, untagged, word
 from stackpeek.model import Frame, Variable
@@ -69,10 +69,13 @@ def chains_of(state: int, layout: Layout, with_locals: bool) -> list[Chain]:
 class FrameDecoder:
     """For one moment: a code object's address is soon another's."""
 
-    def __init__(self, objects: ObjectReader, with_locals: bool) -> None:
+    def __init__(
+        self, objects: ObjectReader, with_locals: bool, known: KnownCodes | None = None
+    ) -> None:
         self.objects = objects
         self._layout = objects.layout
         self._with_locals = with_locals
+        self._code_at = known.at if known else Code
         self._codes: dict[int, Code] = {}
         self._room = _BYTES_OF_CODE  # forged code objects may all share one vast line table
 
@@ -133,7 +136,7 @@ class FrameDecoder:
         at = untagged(word(record, self._layout.frame_code))
         if at not in self._codes and self._room > 0:
             with suppress(UnreadableError):
-                self._codes[at] = Code(self.objects, at)
+                self._codes[at] = self._code_at(self.objects, at)
                 self._room -= self._codes[at].size
         return self.call_in(self._codes.get(at), address, record)
 

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from stackpeek.linux.namespaces import PROCFS
+from stackpeek.linux.neighbors import Neighbors
 from stackpeek.objects.cache import BinaryCache
 
 if TYPE_CHECKING:
     from stackpeek.objects.debug.debuginfod import Debuginfod
     from stackpeek.objects.debug.libraries import Libraries
+else:  # a quoted annotation in a NamedTuple would start Python's compiler, which takes 2 ms
+    Debuginfod = Libraries = object
 
 SYSTEM_DEBUG_DIR = "/usr/lib/debug"
 
@@ -19,12 +22,13 @@ class Context(NamedTuple):
     debug_dirs: tuple[str, ...] = ()
     """Folders on the host that the user named."""
     use_debug_info: bool = True
-    debuginfod: "Debuginfod | None" = None
+    debuginfod: Debuginfod | None = None
     procfs: str = PROCFS
     use_lines: bool = True
-    libraries: "Libraries | None" = None
+    libraries: Libraries | None = None
     use_files: bool = True
     """Without, a process's modules are read from its memory, as when a file system hangs."""
+    neighbors: Neighbors | None = None
 
     @property
     def host_debug_dirs(self) -> tuple[str, ...]:

@@ -45,6 +45,9 @@ class Binary:
         self.faults: list[str] = ["has lost its section headers"] if elf.lost_sections else []
         self.footprint = 0
         """Bytes of memory that the tables read so far take, at most, once wholly decoded."""
+        self.checks: list[Callable[[], bool]] = []
+        """The quick part of `changed`: each is true as long as the file is as it was."""
+        self._mappings: set[_core.MappedFile] = set()
         self._unrelocate = unrelocate
         self._tables: dict[Hashable, Any] = {}
 
@@ -56,6 +59,7 @@ class Binary:
     def forget(self) -> None:
         """Free the tables. They are read again when needed."""
         self._tables.clear()
+        self._mappings.clear()
         self.footprint = 0
 
     def _table(self, key: Hashable, read: Callable[[], _T | None]) -> _T | None:
@@ -168,6 +172,8 @@ class Binary:
                 for name in sections
                 if compression.is_compressed(sections[name])
             )
+            owners = (content.obj for content in contents.values())
+            self._mappings.update(each for each in owners if isinstance(each, _core.MappedFile))
             return contents
 
         return self._table((names, suffix), read) or {}
@@ -229,12 +235,20 @@ class FileBinary(Binary):
         self._fingerprint = Fingerprint(self.content)
         self._changed = False
         super().__init__(self._fingerprint.elf)
+        self.checks = self._fingerprint.checks
 
     @property
     def changed(self) -> bool:
         # For good: tables may have been read from the other content, even if this one comes back.
-        self._changed = self._changed or not self._fingerprint.holds() or self._mapping.damaged
+        if not self._changed and not self._is_intact():
+            self._changed = True
+            self.forget()  # which also ends the shortcuts through them
         return self._changed
+
+    def _is_intact(self) -> bool:
+        # An entry of the cache on disk loses its pages if someone truncates it.
+        mappings = (self._mapping, *self._mappings)
+        return self._fingerprint.holds() and not any(each.damaged for each in mappings)
 
 
 def map_file(file: Descriptor, size: int) -> _core.MappedFile:
