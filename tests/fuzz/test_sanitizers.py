@@ -22,9 +22,9 @@ _OVERRUN = """
 import ctypes
 from fuzz.inputs import guarded
 from stackpeek import _core
-part = guarded(bytes(23))
-longer = (ctypes.c_char * 24).from_address(ctypes.addressof(ctypes.c_char.from_buffer(part)))
-_core.SymbolTable(longer, b"", True, []).has_local_functions()
+part = guarded(bytes([1, 0, 0]))
+longer = (ctypes.c_char * 4).from_address(ctypes.addressof(ctypes.c_char.from_buffer(part)))
+_core.FrameTable(b"", 0, longer, 0, True, 8)
 """
 
 
