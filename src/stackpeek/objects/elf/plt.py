@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Callable, Iterator
+from itertools import compress
 
 from stackpeek.objects.elf.headers import SHT_DYNSYM, Elf, Section
 
@@ -81,15 +82,21 @@ def _slot_names(elf: Elf, slots: set[int]) -> dict[int, bytes]:
     resolvers = {value: name for name, kind, value in entries if kind & 0xF == _STT_GNU_IFUNC}
     names = {}
     for section in elf.sections:
-        for slot, info, *addend in _relocations(elf, section):
-            if slot in slots:
-                number = info >> (32 if elf.is_64_bit else 8)
-                at = entries[number][0] if 0 < number < len(entries) else resolvers.get(sum(addend))
-                names[slot] = text[at : at + _LONGEST_NAME].partition(b"\0")[0] if at else b""
+        for slot, info, *addend in _relocations(elf, section, slots):
+            number = info >> (32 if elf.is_64_bit else 8)
+            at = entries[number][0] if 0 < number < len(entries) else resolvers.get(sum(addend))
+            end = text.find(b"\0", at or 0, (at or 0) + _LONGEST_NAME)
+            names[slot] = text[at:end] if at and end > 0 else b""
     return names
 
 
-def _relocations(elf: Elf, section: Section) -> Iterator[tuple[int, ...]]:
+def _relocations(elf: Elf, section: Section, slots: set[int]) -> Iterator[tuple[int, ...]]:
+    """Those of these slots. A library has tens of thousands of others."""
     if section.type in (_SHT_RELA, _SHT_REL) and section.address:
-        row = struct.Struct(f"<{3 if section.type == _SHT_RELA else 2}{elf.word}")
-        yield from row.iter_unpack(elf.exactly(section.offset, section.size // row.size * row.size))
+        width = 3 if section.type == _SHT_RELA else 2
+        count = section.size // (width * elf.word_size) * width
+        words = struct.unpack(
+            f"<{count}{elf.word}", elf.exactly(section.offset, count * elf.word_size)
+        )
+        for at in compress(range(0, count, width), map(slots.__contains__, words[::width])):
+            yield words[at : at + width]
