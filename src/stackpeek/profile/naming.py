@@ -108,16 +108,14 @@ class StackNamer:
         if new := addresses - self._kernel_frames.keys():
             table = self._kallsyms.around(new)
             for address in new:
-                found = table.find(address)
+                if found := table.find(address):
+                    self._kernel_frames[address] = kernel_frame(found.name, found.module)
+                    continue
                 miss = Miss(
                     address, "no-symbol", "kallsyms does not list it, or hides its addresses"
                 )
-                unknown = self._plain(
-                    [Frame("kernel", None, address=address, module="kernel", miss=miss)], None
-                )[0]
-                self._kernel_frames[address] = (
-                    kernel_frame(found.name, found.module) if found else unknown
-                )
+                unknown = Frame("kernel", None, address=address, module="kernel", miss=miss)
+                self._kernel_frames[address] = self._plain([unknown], None)[0]
 
     def _kernel_stack(self, addresses: list[int]) -> Iterable[Frame]:
         if addresses and addresses[0] < _LOWEST_KERNEL_ADDRESS:

@@ -4,6 +4,7 @@ Counting calls of the evaluation function would fail where it is nameless, split
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from stackpeek.cpython.frames import Entry
@@ -69,23 +70,23 @@ def native_frames(
 ) -> list[Frame]:
     """Innermost first: the inlined calls, then the function."""
     offset = found.file_offset
-    frame = Frame(
+    frame = partial(
+        Frame,
         "native",
-        None,
         address=native.pc,
         module=found.module,
         build_id=found.build_id,
         file_offset=None if offset is None else offset + native.pc - native.instruction,
     )
     if isinstance(found, Miss):
-        return [frame._replace(miss=found)]
+        return [frame(None, miss=found)]
     in_interpreter = found.module == interpreter
     places: list[Symbol | InlinedCall] = [*reversed(found.inlined), found]
     return [
-        frame._replace(
-            name=place.name,
-            file=place.file,
-            line=place.line,
+        frame(
+            place.name,
+            place.file,
+            place.line,
             inlined=place is not found,
             plumbing=is_plumbing(place.name, in_interpreter),
         )

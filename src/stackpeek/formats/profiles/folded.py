@@ -32,12 +32,11 @@ _TWO_COUNTS = re.compile(r"\s\d+\s+\d+$")
 
 def render(profile: Profile) -> bytes:
     # Lines are long, so they are copied as seldom as can be.
-    text_of = cache(lambda frame: _frame_text(frame).encode())
+    texts_of = labels.for_each_frame(lambda frame: _frame_text(frame).encode())
     counts: Counter[bytes] = Counter()
     for stack in profile.stacks:
         roots = (_root_text(root).encode() for root in labels.roots(stack))
-        frames = map(text_of, stack.frames or labels.NO_FRAMES)
-        counts[b";".join((*roots, *frames))] += stack.samples
+        counts[b";".join((*roots, *texts_of(stack)))] += stack.samples
     return b"".join(part for line in sorted(counts) for part in (line, b" %d\n" % counts[line]))
 
 

@@ -67,16 +67,10 @@ class _Numbering:
         return self._place(function, printable(source or ""))
 
     def paths(self, profile: Profile, roots: bool) -> Iterator[Path]:
-        number = cache(self._frame)
-        by_identity: dict[int, int] = {}  # stacks share their frames, and hashing one is slow
+        places_of = labels.for_each_frame(self._frame)
         group = cache(lambda label: self._place(Function("group", label)))
         for stack in profile.stacks:
-            frames = stack.frames or labels.NO_FRAMES
-            try:
-                places = tuple(map(by_identity.__getitem__, map(id, frames)))
-            except KeyError:
-                places = tuple(map(number, frames))
-                by_identity.update(zip(map(id, frames), places, strict=True))
+            places = places_of(stack)
             if roots and (above := labels.roots(stack)):
                 places = (*map(group, above), *places)
             yield Path(places, stack.samples)

@@ -3,12 +3,15 @@
 import posixpath
 import re
 import time
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple, TypeVar
 
 from stackpeek.formats.signatures import shorten
 from stackpeek.formats.terminal import printable
 from stackpeek.model import Frame, Profile, Stack
 
+_T = TypeVar("_T")
 NO_SYMBOL = "<no-symbol>"
 KERNEL = "kernel"
 """The module of a kernel frame that is in no loadable one. Files leave it out."""
@@ -40,6 +43,22 @@ class Function(NamedTuple):
 def function_of(frame: Frame) -> Function:
     name = printable(frame.qualname or frame.name or NO_SYMBOL)
     return Function(frame.kind, name, printable(frame.module or frame.file or ""))
+
+
+def for_each_frame(convert: Callable[[Frame], _T]) -> Callable[[Stack], tuple[_T, ...]]:
+    """For the stacks of one profile. They share their frames, and hashing one is slow."""
+    by_value = cache(convert)
+    by_identity: dict[int, _T] = {}
+
+    def converted(stack: Stack) -> tuple[_T, ...]:
+        frames = stack.frames or NO_FRAMES
+        try:
+            return tuple(map(by_identity.__getitem__, map(id, frames)))
+        except KeyError:
+            by_identity.update({id(f): by_value(f) for f in frames if id(f) not in by_identity})
+            return converted(stack)
+
+    return converted
 
 
 def roots(stack: Stack) -> tuple[str, ...]:
