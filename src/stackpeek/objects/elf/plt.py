@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Callable, Iterator
+from itertools import compress
 
 from stackpeek.errors import BadFileError
 from stackpeek.objects.elf.headers import SHT_DYNSYM, Elf
@@ -11,6 +12,7 @@ _SHT_RELA, _SHT_REL = 4, 9
 _GLOBAL_FUNCTION = 0x12
 _STT_GNU_IFUNC = 10
 _LONGEST_NAME = 1 << 14
+_NAME = re.compile(rb"[^\0]+")
 _LARGEST_PLT = 16 << 20
 _MOST_TEXT = 64 << 20
 _MOST_RELOCATIONS = 1 << 24
@@ -70,16 +72,15 @@ def symbols(elf: Elf) -> tuple[memoryview, memoryview]:
     names = _slot_names(elf, {slot for _, _, slot in stubs})
     table, strings = bytearray(), bytearray(b"\0")
     for start, size, slot in stubs:
-        if name := bytes(names.get(slot, b"")).partition(b"\0")[0]:
+        if name := names.get(slot):
             table += struct.pack("<IBxHQQ", len(strings), _GLOBAL_FUNCTION, 1, start % 2**64, size)
-            strings += name + b"$plt\0"
+            strings += bytes(name) + b"$plt\0"
             if len(strings) > _MOST_TEXT:
                 raise BadFileError(f"has more than {_MOST_TEXT >> 20} MiB of names in its PLT")
     return memoryview(bytes(table)), memoryview(bytes(strings))
 
 
 def _slot_names(elf: Elf, slots: set[int]) -> dict[int, memoryview]:
-    """For each slot, the strings from its name on."""
     dynamic = next((section for section in elf.sections if section.type == SHT_DYNSYM), None)
     if dynamic is None or dynamic.link >= len(elf.sections):
         return {}
@@ -91,20 +92,25 @@ def _slot_names(elf: Elf, slots: set[int]) -> dict[int, memoryview]:
     # A library's call to its own indirect function names no symbol, only the resolver's address.
     resolvers = {value: name for name, kind, value in entries if kind & 0xF == _STT_GNU_IFUNC}
     names = {}
-    for slot, info, *addend in _relocations(elf):
-        if slot in slots:
-            number = info >> (32 if elf.is_64_bit else 8)
-            at = entries[number][0] if 0 < number < len(entries) else resolvers.get(sum(addend))
-            names[slot] = text[at : at + _LONGEST_NAME] if at else text[:0]
+    for slot, info, *addend in _relocations(elf, slots):
+        number = info >> (32 if elf.is_64_bit else 8)
+        at = entries[number][0] if 0 < number < len(entries) else resolvers.get(sum(addend))
+        if at and (name := _NAME.match(text, at, at + _LONGEST_NAME)):
+            names[slot] = text[at : name.end()]
     return names
 
 
-def _relocations(elf: Elf) -> Iterator[tuple[int, ...]]:
+def _relocations(elf: Elf, slots: set[int]) -> Iterator[list[int]]:
+    """Those of these slots. A library has tens of thousands of others."""
     room = _MOST_RELOCATIONS  # forged sections may overlap
     for section in elf.sections:
         if section.type in (_SHT_RELA, _SHT_REL) and section.address:
-            row = struct.Struct(f"<{3 if section.type == _SHT_RELA else 2}{elf.word}")
-            count = section.size // row.size
+            width = 3 if section.type == _SHT_RELA else 2
+            count = section.size // (width * elf.word_size)
             if (room := room - count) < 0:
                 raise BadFileError(f"has more than {_MOST_RELOCATIONS:,} relocations")
-            yield from row.iter_unpack(elf.exactly(section.offset, count * row.size))
+            data = elf.exactly(section.offset, count * width * elf.word_size)
+            words = data.cast("Q") if elf.is_64_bit else data.cast("I")
+            is_wanted = map(slots.__contains__, words[::width])
+            for at in compress(range(0, len(words), width), is_wanted):
+                yield words[at : at + width].tolist()
