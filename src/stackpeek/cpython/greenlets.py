@@ -45,7 +45,7 @@ def suspended_greenlets(runtime: Runtime, with_locals: bool) -> list[Task]:
 def _tracked(runtime: Runtime) -> Iterator[tuple[int, int]]:
     """Each object in the collector's rings, with its type."""
     layout, read = runtime.layout, runtime.objects.read
-    collector = runtime.collector(runtime.interpreters()[-1]) or 0
+    collector = runtime.collector(runtime.main_interpreter()) or 0
     first = collector + (layout.gc_generations or 0)
     heads = [first + layout.gc_generation_size * number for number in range(_GENERATIONS)]
     heads.append(collector + (layout.gc_frozen or 0))

@@ -74,6 +74,10 @@ class Runtime:
         head = self._address + self.layout.runtime_interpreters
         return list(self._list(head, self.layout.interpreter_next))
 
+    def main_interpreter(self) -> int:
+        """Zero if there is none, as from the moment that the process exits or execs."""
+        return next(reversed(self.interpreters()), 0)
+
     def thread_states(self) -> list[ThreadState]:
         layout, number = self.layout, self.objects.number
         states = []
@@ -137,8 +141,8 @@ class Runtime:
         return dicts.find(self.objects, dicts.items(self.objects, modules), name)
 
     def imports(self, name: str) -> bool:
-        with suppress(UnreadableError, IndexError):
-            return bool(self.module(self.interpreters()[-1], name))
+        with suppress(UnreadableError):
+            return bool(self.module(self.main_interpreter(), name))
         return False
 
     def thread_member(self, thread: int, name: str) -> int:
@@ -150,8 +154,8 @@ class Runtime:
         """Each threading.Thread of the main interpreter, by its `ident`."""
         objects = self.objects
         threads = {}
-        with suppress(UnreadableError, IndexError):
-            threading = self.module(self.interpreters()[-1], "threading")
+        with suppress(UnreadableError):
+            threading = self.module(self.main_interpreter(), "threading")
             active = dicts.attribute(objects, threading, "_active")
             # Twice, since its table is replaced as threads come and go.
             for ident, thread in {*_surviving(objects, active), *_surviving(objects, active)}:

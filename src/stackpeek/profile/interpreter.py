@@ -51,7 +51,7 @@ class Offsets(NamedTuple):
         return struct.pack(f"<{len(self)}Q", *self)
 
 
-def _offsets(runtime: Runtime, gil: int | None) -> Offsets:
+def _offsets(runtime: Runtime, main: int, gil: int | None) -> Offsets:
     layout = runtime.layout
     cframe = NO_OFFSET if layout.thread_cframe is None else layout.thread_cframe
     hops = (
@@ -79,7 +79,7 @@ def _offsets(runtime: Runtime, gil: int | None) -> Offsets:
         text_hash=layout.object_size + 8,
         gil_locked=gil + layout.gil_locked if gil and layout.gil_locked else 0,
         gil_holder=gil + layout.gil_holder if gil else 0,
-        threads=runtime.interpreters()[-1] + layout.interpreter_threads,
+        threads=main + layout.interpreter_threads,
         thread_next=layout.thread_next,
         code_line_table=layout.code_line_table,
         lineage=next(_lineages),
@@ -89,9 +89,9 @@ def _offsets(runtime: Runtime, gil: int | None) -> Offsets:
 class Interpreter:
     """It is shared by a process and its forks."""
 
-    def __init__(self, runtime: Runtime, gil: int | None) -> None:
+    def __init__(self, runtime: Runtime, main: int, gil: int | None) -> None:
         self.runtime = runtime
-        self.offsets = _offsets(runtime, gil)
+        self.offsets = _offsets(runtime, main, gil)
         self.packed = self.offsets.pack()
         self.decoder = FrameDecoder(runtime.objects, False)
         self._codes: dict[tuple[int, int], Code] = {}

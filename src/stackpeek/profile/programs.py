@@ -2,6 +2,7 @@
 
 import posixpath
 import time
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from stackpeek.cpython.objects import ObjectReader
 from stackpeek.cpython.runtime import Runtime
 from stackpeek.errors import StackpeekError
 from stackpeek.linux.architecture import Architecture
+from stackpeek.linux.memory import Memory
 from stackpeek.linux.perf import Event
 from stackpeek.linux.process import LiveProcess
 from stackpeek.objects.context import Context
@@ -27,6 +29,7 @@ from stackpeek.profile.interpreter import FRAME_SIZE, NO_OFFSET, Interpreter
 
 _FIRST_RETRY, _LAST_RETRY = 0.001, 2.0
 _SECONDS_BETWEEN_SWEEPS = 0.4
+_MOST_MEMORIES = 4
 
 
 class Program:
@@ -81,6 +84,21 @@ class _Python(NamedTuple):
     interpreter: Interpreter
     objects: ObjectReader
     """In the process's own memory."""
+    memories: tuple[Memory, ...]
+    """Its own and its forebears'. Only this keeps them open."""
+
+
+def _borrowed(memories: tuple[Memory, ...]) -> Callable[[int, int], bytes]:
+    """Reads the first that is left. An interpreter outlasts its process; its memory must not."""
+    references = [weakref.ref(memory) for memory in memories]
+
+    def read(address: int, size: int) -> bytes:
+        for reference in references:
+            if (memory := reference()) and (data := memory.read(address, size)):
+                return data
+        return b""
+
+    return read
 
 
 class Programs:
@@ -147,11 +165,11 @@ class Programs:
 
     def _inherit(self, pid: int, parent: int) -> None:
         if python := self._pythons.get(parent):
-            objects = python.objects
+            memories = python.memories
             with suppress(StackpeekError):
-                own, parents = LiveProcess(pid).open_memory().read, python.objects.read
-                objects = objects.through(lambda at, size: own(at, size) or parents(at, size))
-            self._pythons[pid] = _Python(python.interpreter, objects)
+                memories = (LiveProcess(pid).open_memory(), *memories)[:_MOST_MEMORIES]
+            objects = python.objects.through(_borrowed(memories))
+            self._pythons[pid] = _Python(python.interpreter, objects, memories)
             self.on_python(pid, python.interpreter)
         elif parent in self._sought:
             self._sought[pid] = 0, _FIRST_RETRY
@@ -203,7 +221,8 @@ class Programs:
     def _seek_python(self, pid: int) -> bool:
         """False if it may yet start."""
         try:
-            space = LiveSpace(LiveProcess(pid), self._context)
+            process = LiveProcess(pid)
+            space = LiveSpace(process, self._context, self._keeper.root_of(process))
         except StackpeekError:
             return True
         program = next(filter(space.view.is_executable, space.mappings), None)
@@ -213,11 +232,15 @@ class Programs:
             return True
         runtime = python.runtime if python else None
         states = [state for state in runtime.thread_states() if state.is_main] if runtime else []
-        if runtime is None or not states or not runtime.imports("sys"):
+        main = runtime.main_interpreter() if runtime else 0
+        if not (runtime and space.memory and states and main and runtime.imports("sys")):
             return False
         self._end(pid, 0)
-        self._pythons[pid] = _Python(Interpreter(runtime, states[0].gil), runtime.objects)
-        self.on_python(pid, self._pythons[pid].interpreter)
+        memories = (space.memory,)
+        runtime = runtime.through(runtime.objects.through(_borrowed(memories)))
+        interpreter = Interpreter(runtime, main, states[0].gil)
+        self._pythons[pid] = _Python(interpreter, runtime.objects, memories)
+        self.on_python(pid, interpreter)
         return True
 
 

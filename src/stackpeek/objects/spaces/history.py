@@ -55,8 +55,9 @@ class History:
         """Take in a process that ran before its events began."""
         with suppress(StackpeekError):
             process = LiveProcess(pid)
-            live = LiveSpace(process, self._context)
-            run = self._begin(Run(pid, since, self._keeper.root_of(process)))
+            root = self._keeper.root_of(process)
+            live = LiveSpace(process, self._context, root)
+            run = self._begin(Run(pid, since, root))
             run.threads = set(_living_threads(process))
             run.perf_map = ProcessPerfMap(process.ns_pid, live.started, self._context.warn)
             run.perf_map.reopen(run.root)

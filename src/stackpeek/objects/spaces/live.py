@@ -8,6 +8,7 @@ from stackpeek.errors import NoSuchProcessError, PermissionDeniedError
 from stackpeek.linux.descriptor import Descriptor
 from stackpeek.linux.maps import Mapping, parse_maps
 from stackpeek.linux.process import LiveProcess
+from stackpeek.linux.root import Root
 from stackpeek.objects.context import Context
 from stackpeek.objects.object_file import ObjectFile, Shortfall
 from stackpeek.objects.spaces import door
@@ -24,7 +25,9 @@ def _same_mapping(maps: Descriptor, mapping: Mapping) -> _core.Check:
 
 
 class LiveSpace(AddressSpace):
-    def __init__(self, process: LiveProcess, context: Context) -> None:
+    def __init__(
+        self, process: LiveProcess, context: Context, known_root: Root | None = None
+    ) -> None:
         super().__init__(process.pid)
         self.process = process
         self._context = context
@@ -33,7 +36,7 @@ class LiveSpace(AddressSpace):
         text = process.read_maps()
         self.started = process.started()
         self._auxv = self._read_auxv()
-        self.view = TargetView(process, None, context.use_files)
+        self.view = TargetView(process, known_root, context.use_files)
         self._take(text)
         self._perf_map = ProcessPerfMap(process.ns_pid, self.started, context.warn)
 
@@ -67,7 +70,7 @@ class LiveSpace(AddressSpace):
             has_ended = self.memory is not None and not self._has_memory_at(self._stack)
             if (text := self.process.read_maps()) == self._text and not has_ended:
                 return False
-            self.view = TargetView(self.process, self.view, self._context.use_files)
+            self.view = TargetView(self.process, self.view.root, self._context.use_files)
         except NoSuchProcessError:
             self.has_exited = True
             return False

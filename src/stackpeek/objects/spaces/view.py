@@ -13,19 +13,14 @@ from stackpeek.linux.root import Root
 class TargetView:
     """`memory` and `root` are None where a right is missing: names need neither for certain."""
 
-    def __init__(self, process: LiveProcess, earlier: "TargetView | None", with_root: bool) -> None:
+    def __init__(self, process: LiveProcess, known_root: Root | None, with_root: bool) -> None:
         self.process = process
         self.memory: LiveMemory | None = None
         self.root: Root | None = None
         try:
             self.root = process.open_root() if with_root else None
-            if (
-                self.root
-                and earlier
-                and earlier.root
-                and earlier.root.identity() == self.root.identity()
-            ):
-                self.root = earlier.root  # files hold on to theirs, and each costs a descriptor
+            if self.root and known_root and known_root.identity() == self.root.identity():
+                self.root = known_root  # files hold on to theirs, and each costs a descriptor
             self.memory = process.open_memory()
         except PermissionDeniedError:
             pass
