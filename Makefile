@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 NATIVE := $(shell find native -name '*.[ch]pp')
 BUILD_TOOLS := nanobind scikit-build-core cmake ninja
 
-.PHONY: demo test lint bench clean test-packages
+.PHONY: demo test lint bench soak dist clean test-packages
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo/run.py
@@ -25,6 +25,16 @@ bench: test-packages
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet '.[bench]'
 	.venv-bench/bin/python -m benchmarks $(if $(WRITE),--write) $(ONLY)
+
+soak: $(VENV)/installed
+	$(BIN)/python -m soak $(ONLY)
+
+# cibuildwheel needs Docker or Podman.
+dist: | $(BIN)/pip
+	$(BIN)/pip install --quiet build cibuildwheel
+	rm -rf dist
+	$(BIN)/python -m build --sdist
+	$(BIN)/cibuildwheel --output-dir dist dist/*.tar.gz
 
 clean:
 	rm -rf build $(VENV) .venv-bench
