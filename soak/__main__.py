@@ -2,6 +2,7 @@
 
 import argparse
 import random
+import signal
 import sys
 import tempfile
 import time
@@ -36,6 +37,8 @@ parser.add_argument("--seed", type=int, default=1, help="for the flags, signals 
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"there is no part {unknown.pop()}. Choose from: {', '.join(PARTS)}")
+# A script's background job ignores SIGINT, and the commands would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 failed = False
 for part in options.parts or PARTS:
     with tempfile.TemporaryDirectory(prefix="stackpeek-soak-") as folder:

@@ -9,8 +9,8 @@ from soak import usage
 from soak.runs import Run
 from soak.target import SoakError
 
-_BATCH = 25
-_SLOWEST = 10
+_BATCH = 40
+_SLOWEST = 20
 _FLAGS = {"needed": (), "all": ("--stop",), "never": ("--no-block",)}
 _STOPS = ["needed"] * 6 + ["all"] * 3 + ["never"]
 

@@ -2,8 +2,10 @@
 
 #include <elf.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -12,6 +14,7 @@
 #include <future>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 namespace stackpeek::process {
 namespace {
@@ -22,6 +25,7 @@ constexpr auto kSpinTime = std::chrono::microseconds(500);
 constexpr auto kNapTime = std::chrono::microseconds(50);
 constexpr auto kSpinTimeWithSignal = std::chrono::microseconds(100);
 constexpr timespec kNapTimeWithSignal{0, 1'000'000}; // none comes if SIGCHLD is ignored
+constexpr auto kTimeBetweenBurials = std::chrono::milliseconds(5);
 constexpr size_t kMostRegisters = 64;
 // ERESTARTNOHAND: the kernel repeats the call, unless a signal handler runs first.
 constexpr int64_t kRestartUnlessHandled = -514;
@@ -31,6 +35,23 @@ void await_sigchld() {
     sigemptyset(&wanted);
     sigaddset(&wanted, SIGCHLD);
     sigtimedwait(&wanted, nullptr, &kNapTimeWithSignal);
+}
+
+// Whether a traced thread has exited. Its process can neither exec nor be waited for until its
+// tracer has buried it. The main thread's status is left to its parent, which may be our process.
+bool bury_if_dead(int tid) {
+    // NOLINTBEGIN(bugprone-signed-bitwise)
+    siginfo_t info{};
+    if (waitid(P_PID, tid, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0) {
+        return errno == ECHILD;
+    }
+    const bool is_dead =
+        info.si_code == CLD_EXITED || info.si_code == CLD_KILLED || info.si_code == CLD_DUMPED;
+    if (is_dead && syscall(SYS_tgkill, tid, tid, 0) != 0 && errno == ESRCH) {
+        waitid(P_PID, tid, &info, WEXITED | WNOHANG | __WALL);
+    }
+    return is_dead;
+    // NOLINTEND(bugprone-signed-bitwise)
 }
 
 // PTRACE_SEIZE sends no signal, so the thread runs on whenever and however its tracer ends.
@@ -45,10 +66,14 @@ class Tracee {
     Tracee(const Tracee&) = delete;
     Tracee& operator=(const Tracee&) = delete;
 
-    ~Tracee() {
-        if (stopped_) {
-            ptrace(PTRACE_DETACH, tid_, nullptr, static_cast<uintptr_t>(signal_to_deliver_));
-        }
+    ~Tracee() { let_go(); }
+
+    // False if it was killed while it stood still, as by another thread's exec. It is then still
+    // traced, and `await_stop` waits for its end.
+    bool let_go() {
+        return !std::exchange(stopped_, false) ||
+               ptrace(PTRACE_DETACH, tid_, nullptr, static_cast<uintptr_t>(signal_to_deliver_)) ==
+                   0;
     }
 
     // Returns an errno value. It polls, because waitpid has no time-out and takes the pending
@@ -57,7 +82,7 @@ class Tracee {
         const Clock::time_point start = Clock::now();
         while (error_ == 0 && !has_stopped()) {
             const Clock::time_point now = Clock::now();
-            if (has_exited()) {
+            if (bury_if_dead(tid_)) {
                 error_ = ESRCH;
             } else if (now > deadline) {
                 error_ = ETIMEDOUT;
@@ -102,17 +127,6 @@ class Tracee {
             signal_to_deliver_ = is_event ? 0 : info.si_signo;
         }
         return stopped_;
-    }
-
-    // WNOWAIT leaves the exit status to the thread's parent, which may be our own process.
-    [[nodiscard]] bool has_exited() const {
-        siginfo_t info{};
-        // NOLINTNEXTLINE(bugprone-signed-bitwise)
-        if (waitid(P_PID, tid_, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0) {
-            return errno == ECHILD;
-        }
-        return info.si_code == CLD_EXITED || info.si_code == CLD_KILLED ||
-               info.si_code == CLD_DUMPED;
     }
 
     int tid_;
@@ -166,6 +180,12 @@ std::vector<int> while_stopped_here(const std::vector<int>& tids, RegisterLayout
             visit(i, registers[i]);
         }
     }
+    for (size_t i = 0; i < tids.size(); ++i) {
+        if (!tracees[i].let_go()) {
+            tracees[i].await_stop(deadline, waiting);
+            errors[i] = ESRCH;
+        }
+    }
     return errors;
 }
 
@@ -187,6 +207,10 @@ std::vector<int> while_stopped(const std::vector<int>& tids, RegisterLayout layo
                    ? std::vector<int>(tids.size(), EAGAIN)
                    : while_stopped_here(tids, layout, calls_to_restart, std::chrono::hours(24),
                                         Waiting::by_polling, visit);
+    }
+    // An exec waits for the burial of the threads that it kills, and PTRACE_SEIZE for the exec.
+    while (tracer.wait_for(kTimeBetweenBurials) == std::future_status::timeout) {
+        std::for_each(tids.begin(), tids.end(), bury_if_dead);
     }
     return tracer.get();
 }

@@ -28,7 +28,7 @@ std::vector<int> while_stopped(const std::vector<int>& tids, RegisterLayout layo
 // SIGCHLD is only for a caller that owns the process, and has blocked it in every thread.
 enum class Waiting : uint8_t { by_polling, for_sigchld };
 
-// The same without a thread of its own. After ETIMEDOUT, only the calling thread's exit lets go.
+// The same without a thread of its own. After an error, only the calling thread's exit lets go.
 std::vector<int> while_stopped_here(const std::vector<int>& tids, RegisterLayout layout,
                                     const std::vector<uint64_t>& calls_to_restart,
                                     std::chrono::duration<double> patience, Waiting waiting,

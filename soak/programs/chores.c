@@ -83,7 +83,7 @@ void send_signals(struct account* account) {
         check(account, !sigqueue(getpid(), SIGRTMIN + 1, (union sigval){sent[1]++}));
         work(10);
     }
-    check(account, !usleep(4000));
+    check(account, !usleep(10000));
 }
 
 /* Before an exec, which starts the numbers again. */
@@ -109,7 +109,8 @@ void make_calls(struct account* account) {
     check(account, !nanosleep(&brief, NULL) && !poll(NULL, 0, 1) && microseconds() - start >= 2000);
     check(account, write(echo[1], &word, sizeof word) == sizeof word);
     check(account, read(echo[0], &echoed, sizeof echoed) == sizeof echoed && echoed == word);
-    account->items += 7;
+    check(account, !usleep(3000));
+    account->items += 8;
 }
 
 void wait_for_events(struct account* account) {
@@ -134,7 +135,7 @@ void start_threads(struct account* account) {
     check(account, !pthread_create(&thread, NULL, live_briefly, account) &&
                        !pthread_join(thread, &token) && token == account);
     account->items++;
-    check(account, !usleep(8000));
+    check(account, !usleep(15000));
 }
 
 void start_children(struct account* account) {
@@ -150,7 +151,7 @@ void start_children(struct account* account) {
     check(account, waitpid(child, &status, WUNTRACED) == child && WIFEXITED(status) &&
                        WEXITSTATUS(status) == (account->rounds % 2 ? 0 : 7));
     account->items++;
-    check(account, !usleep(30000));
+    check(account, !usleep(50000));
 }
 
 void load_libraries(struct account* account) {

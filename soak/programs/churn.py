@@ -10,7 +10,7 @@ import time
 
 from ledger import NATIVE_CHORES, open_ledger
 
-SECONDS_BETWEEN_EXECS = 1.5
+SECONDS_BETWEEN_EXECS = 2
 
 folder = sys.argv[1]
 ledger = open_ledger(f"{folder}/ledger")

@@ -4,8 +4,9 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from stackpeek.errors import NoSuchProcessError, StackpeekError, UnsupportedError
 from stackpeek.linux import rights
@@ -20,6 +21,11 @@ _TICKS = os.sysconf("SC_CLK_TCK")
 _GONE = (errno.ENOENT, errno.ESRCH)
 _KERNEL_THREAD = 0x00200000  # PF_KTHREAD
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
+
+# An exec empties a map that is being read, and gives its thread the main one's id. A look that it
+# overtakes finds nobody alive.
+_MOST_LOOKS = 4
+_T = TypeVar("_T")
 
 
 class LiveProcess:
@@ -102,6 +108,17 @@ class LiveProcess:
                 return read_file(f"task/{tid}/{name}", self._directory)
             except (FileNotFoundError, ProcessLookupError):
                 return None
+            except PermissionError:
+                if self._is_leaving(f"task/{tid}/status", self._directory):
+                    return None
+                return read_file(f"task/{tid}/{name}", self._directory)  # its id may be taken over
+
+    def _is_leaving(self, status: str, under: Descriptor) -> bool:
+        """An exiting thread gives up its memory first, and its files then belong to root."""
+        try:
+            return not Status(status, under).field("VmSize")
+        except (FileNotFoundError, ProcessLookupError):
+            return True
 
     def open_thread_file(self, tid: int, name: str) -> Descriptor | None:
         try:
@@ -145,11 +162,11 @@ class LiveProcess:
 
     def _thread_directories(self) -> Iterator[Descriptor]:
         yield self._living
-        for tid in self.thread_ids():
+        for tid in (tid for _ in range(_MOST_LOOKS) for tid in self.thread_ids()):
             try:
                 # /proc/PID/task/TID has no map_files, but the unlisted /proc/TID has.
                 directory = self._open_directory(tid)
-            except FileNotFoundError:
+            except (FileNotFoundError, ProcessLookupError):
                 continue
             status = self.thread_status(tid)
             if status is not None and not status.has_exited:
@@ -166,18 +183,29 @@ class LiveProcess:
         except (OSError, StackpeekError):
             return None
 
+    def _through_a_thread(self, what: str, use: Callable[[Descriptor], _T]) -> _T:
+        """The one that showed the map may have exited since, while others live on."""
+        with self._explaining(what):
+            for _ in range(_MOST_LOOKS):
+                try:
+                    return use(self._living)
+                except (FileNotFoundError, ProcessLookupError, PermissionError):
+                    self.read_maps()
+            return use(self._living)
+
     def command(self) -> tuple[str, ...]:
-        with self._explaining("the command line"):
-            text = os.fsdecode(read_file("cmdline", self._living))
+        text = os.fsdecode(
+            self._through_a_thread("the command line", lambda own: read_file("cmdline", own))
+        )
         return tuple(text.rstrip("\0").split("\0"))
 
     def open_memory(self) -> LiveMemory:
-        with self._explaining("the memory"):
-            return LiveMemory(open_path("mem", under=self._living))
+        return LiveMemory(
+            self._through_a_thread("the memory", lambda own: open_path("mem", under=own))
+        )
 
     def open_root(self) -> Root:
-        with self._explaining("the files"):
-            return Root("root", self._living)
+        return self._through_a_thread("the files", lambda own: Root("root", own))
 
     def link(self, name: str) -> str | None:
         """Where "root", "cwd" or "exe" leads, spelled like the paths in the memory map."""

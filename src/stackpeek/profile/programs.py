@@ -14,6 +14,7 @@ from stackpeek.cpython.objects import ObjectReader
 from stackpeek.cpython.runtime import Runtime
 from stackpeek.errors import StackpeekError
 from stackpeek.linux.architecture import Architecture
+from stackpeek.linux.maps import Mapping
 from stackpeek.linux.memory import Memory
 from stackpeek.linux.perf import Event
 from stackpeek.linux.process import LiveProcess
@@ -48,7 +49,7 @@ class Program:
             not is_signed,
             2 ** (48 if is_signed else 64) - 1,
         )
-        self._files: list[Record] = []
+        self._files: set[Mapping] = set()
         for record in run.records:
             self.declare(record)
 
@@ -68,12 +69,12 @@ class Program:
             for start, end, _, bias in layout.regions_in(mapping, file)[::-1]:
                 self.unwinder.add_code(start, end, bias % 2**64, own)
         if file is not None:
-            self._files.append(record)
+            self._files.add(mapping)
 
     def is_contradicted_by(self, record: Record) -> bool:
         new = record.mapping
         return any(
-            old.start < new.end and new.start < old.end and old != new for _, old, _ in self._files
+            old.start < new.end and new.start < old.end and old != new for old in self._files
         )
 
     def space(self) -> AddressSpace:
@@ -107,7 +108,7 @@ class Programs:
         self._architecture = architecture
         self._context = context
         self._keeper = Keeper(context)
-        self._history = History(context, self._keeper, Past())
+        self._history = History(context, self._keeper, Past(0))  # a program holds its own run
         self.runs = self._history.runs
         self.all: list[Program] = []
         self.places: list[tuple[bytes, list[Call]]] = []

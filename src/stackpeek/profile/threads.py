@@ -26,6 +26,7 @@ _BYTES_WITH_CALLERS = 1 << 14
 _SECONDS_OF_CAUTION = 5.0
 _LONGEST_BETWEEN_SEARCHES = 1.0
 _SHARE_FOR_SEARCHES = 0.05
+_MOST_REFUSALS = 5  # a main thread that an exec is replacing refuses too, for a moment
 _NO_PYTHON = Offsets().pack()
 
 
@@ -75,6 +76,7 @@ class ThreadSampler:
         self._duties = duties
         self._kernel = KernelStacks(polled.process)
         self._next_search = 0.0
+        self._refusals = 0
         self._pending: list[tuple[int, int, int, int, int]] = []
         """Samples that count once the map is known to have held since."""
         self._has_strayed = False
@@ -243,10 +245,13 @@ class ThreadSampler:
     def _after_stop(self, tid: int, thread: _Thread, outcome: "_core.Outcome") -> int | None:
         duties, process = self._duties, self._process
         _, _, error, _, words = outcome
+        self._refusals *= bool(error)
         if error == errno.EPERM:
             with suppress(StackpeekError):
                 if (status := process.thread_status(tid)) and not status.has_exited:
-                    duties.obstacles[process.pid] = error
+                    self._refusals += 1
+            if self._refusals >= _MOST_REFUSALS:
+                duties.obstacles[process.pid] = error
         elif error:
             duties.must_let_go = True
         elif words and transfers.was_cut_short(process, tid, words, duties.architecture):

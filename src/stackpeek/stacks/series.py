@@ -78,7 +78,9 @@ class Series(NamedTuple):
         try:
             return dump_process(pid, self.context, self.request, annotate)
         except StackpeekError as error:
-            return [error]
+            # Their frames hold the target's descriptors, which would stay open until a collection.
+            error.__context__ = error.__cause__ = None
+            return [error.with_traceback(None)]
 
     def _without_files(self, pid: int) -> Outcome:
         warn, procfs, timeout = self.context.warn, self.context.procfs, self.schedule.timeout

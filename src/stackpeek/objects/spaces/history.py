@@ -24,14 +24,15 @@ MOST_ENDED = 4096
 class Past:
     """The runs that ended last, under any of a symbolizer's watches."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int = MOST_ENDED) -> None:
+        self._most = most
         self.runs: dict[int, list[Run]] = {}
         self._order: deque[Run] = deque()
 
     def add(self, run: Run) -> None:
         self.runs.setdefault(run.pid, []).append(run)
         self._order.append(run)
-        if len(self._order) > MOST_ENDED:
+        if len(self._order) > self._most:
             oldest = self._order.popleft()
             self.runs[oldest.pid].remove(oldest)
             if not self.runs[oldest.pid]:
