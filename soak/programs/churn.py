@@ -42,9 +42,9 @@ def repeat(name):
 
 
 def start_again():
-    """The other chores run on, until the exec ends their threads."""
-    for name in ("start_children", "send_signals"):
-        paused.add(name)
+    """No thread can start during an exec. The other chores run on until it ends them."""
+    paused.update(("start_children", "send_signals", "start_threads", "run_new_code"))
+    for name in paused:
         threads[name].join()
     chores.await_signals()
     ledger.execs += 1
