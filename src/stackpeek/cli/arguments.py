@@ -23,9 +23,19 @@ class Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, formatter_class=_Formatter, **options)
         self.set_defaults(parser=self)
 
+    def _print_message(self, message: str, file: object = None) -> None:
+        """The help and the version, whose failure argparse would not see."""
+        console.write([message])
+
     def error(self, message: str) -> NoReturn:
         console.error(f"{message.rstrip('.')}. See `{self.prog} --help`.")
         raise SystemExit(console.WRONG_USAGE)
+
+
+def add_own_examples(parser: argparse.ArgumentParser, examples: str) -> None:
+    """Those of a command's examples that show this subcommand."""
+    heading, *lines = examples.splitlines(keepends=True)
+    parser.epilog = heading + "".join(line for line in lines if parser.prog in line)
 
 
 def pid(text: str) -> int:

@@ -15,6 +15,13 @@ from stackpeek.linux.abilities import Ability, abilities
 from stackpeek.linux.maps import parse_maps
 from stackpeek.linux.process import LiveProcess
 
+_EXAMPLES = """\
+examples:
+  stackpeek doctor                       what can be done here, with these rights?
+  stackpeek doctor 4139                  why do its frames lack names or lines?
+  stackpeek doctor --container trainer   the same for every program in a container
+"""
+
 
 class _Program(NamedTuple):
     """Processes that map the same code. The modules are those of the first."""
@@ -30,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "modules is opened, where its names come from, and what would improve them.\n"
         "Processes that map the same code are shown once."
     )
+    parser.epilog = _EXAMPLES
     parser.set_defaults(run=run)
     targets.add_options(parser)
     arguments.add_procfs(parser)

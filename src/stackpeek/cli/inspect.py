@@ -12,7 +12,10 @@ examples:
   stackpeek inspect buildid elf -p ./hello
   stackpeek inspect lookup elf -p ./hello main greet
   stackpeek inspect lookup process -p 4139 c10d::Work::wait
+  stackpeek inspect lookup kernel do_sys_openat2
   stackpeek inspect dump elf -p ./hello
+  stackpeek inspect dump process -p 4139 --json
+  stackpeek inspect dump kernel
 """
 _Kind = tuple[
     str, Callable[[argparse.Namespace], object], Callable[[argparse.ArgumentParser], None]
@@ -38,13 +41,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     tasks = parser.add_subparsers(metavar="TASK", required=True)
 
     def add(task: str, summary: str, run: Callable[[argparse.Namespace], int], *names: str) -> None:
-        kinds = tasks.add_parser(task, help=summary).add_subparsers(metavar="SOURCE", required=True)
+        command = tasks.add_parser(task, help=summary, description=f"Show {summary}.")
+        arguments.add_own_examples(command, _EXAMPLES)
+        kinds = command.add_subparsers(metavar="SOURCE", required=True)
         for name in names:
             what, open_source, add_options = _SOURCES[name]
             kind = kinds.add_parser(
                 name, help=f"of {what}", description=f"Show {summary} of {what}."
             )
             kind.set_defaults(run=run, open_source=open_source, with_module=name != "elf")
+            arguments.add_own_examples(kind, _EXAMPLES)
             add_options(kind)
             if run is _lookup:
                 kind.add_argument("names", nargs="+", metavar="NAME", help="mangled or readable")

@@ -4,9 +4,8 @@ import argparse
 import atexit
 import gc
 import io
-import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 
 import stackpeek
@@ -25,32 +24,42 @@ _COMMANDS = {
     "report": "merge and group saved dumps; merge, convert and compare saved profiles",
     "ps": "processes with both PIDs, container, job, rank and Python version",
     "doctor": "what these rights allow, and where a process's names come from",
+    "completion": "a script that completes these commands in bash, zsh or fish",
 }
+_EXAMPLES = """\
+examples:
+  stackpeek ps                    which processes are there?
+  stackpeek dump 4139             what is this one doing?
+  stackpeek record 4139 -d 30     where does its time go?
+  stackpeek dump --help           a command's flags and examples
+"""
 _HIDDEN = ("collect", "standby")
 _RUN_COMMANDS = ("record", "trace", *_HIDDEN)
 _ALIASES = {"remote": "dump"}
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 
-def _parser(chosen: str | None) -> Parser:
+def make_parser(words: Iterable[str] = _COMMANDS) -> Parser:
+    """Only the commands named get their options, since each costs imports."""
     parser = Parser(prog="stackpeek", description=(stackpeek.__doc__ or "").partition("\n")[0])
+    parser.epilog = _EXAMPLES
     parser.add_argument("--version", action="version", version=f"stackpeek {stackpeek.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    chosen = _ALIASES.get(chosen or "", chosen)
-    for name in [chosen] if chosen in _COMMANDS else _COMMANDS:
+    chosen = [_ALIASES.get(word, word) for word in words]
+    for name in [name for name in chosen if name in _COMMANDS] or _COMMANDS:
         aliases = [alias for alias, target in _ALIASES.items() if target == name]
         command = commands.add_parser(name, aliases=aliases, help=_COMMANDS[name])
-        if name == chosen:
+        if name in chosen:
             import_module(f"stackpeek.cli.{name}").configure(command)
-    if chosen in _HIDDEN:
-        import_module(f"stackpeek.cli.{chosen}").configure(commands.add_parser(chosen))
+    for name in set(chosen).intersection(_HIDDEN):
+        import_module(f"stackpeek.cli.{name}").configure(commands.add_parser(name))
     return parser
 
 
 def _run(words: Sequence[str]) -> int:
-    parser = _parser(words[0] if words else None)
+    parser = make_parser(words[:1])
     if not words:
-        parser.print_help(sys.stderr)
+        console.tell(parser.format_help())
         return console.WRONG_USAGE
     command: Sequence[str] | None = None
     if words[0] in _RUN_COMMANDS and "--" in words:  # argparse cannot tell it from the PIDs
@@ -61,7 +70,6 @@ def _run(words: Sequence[str]) -> int:
         arguments = arguments.parser.parse_intermixed_args(words[depth:])
     arguments.command = command
     status: int = arguments.run(arguments)
-    sys.stdout.flush()
     return status
 
 
@@ -81,13 +89,13 @@ def main() -> int:
         console.error(str(error))
         return console.FAILED
     except KeyboardInterrupt:
+        console.abandon(1)
         return _INTERRUPTED
     except MemoryError:
         console.error("out of memory. Raise the limit, or try --no-debug-syms.")
         return console.FAILED
     except OSError as error:
-        # Python would try to flush standard output once more as it exits, and complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        console.abandon(1)
         if isinstance(error, BrokenPipeError):
             return _PIPE_CLOSED
         what = f"cannot use {error.filename}" if error.filename else "input or output failed"

@@ -14,6 +14,9 @@ examples:
   stackpeek symbolize process -p 4139 0x7faa0876984b
   stackpeek symbolize elf -p ./hello 11b4 11c0
   stackpeek symbolize kernel --json < addresses.txt
+  stackpeek symbolize perf-map -p /tmp/perf-57.map 7f3a10000040
+  stackpeek symbolize gsym -p hello.gsym 11b4
+  stackpeek symbolize breakpad -p hello.sym 11b4
   stackpeek symbolize normalized --debug-dirs ./build < saved.jsonl
 """
 
@@ -30,6 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     ) -> argparse.ArgumentParser:
         kind = kinds.add_parser(name, help=summary, description=f"Name {summary}.")
         kind.set_defaults(run=run if open_source else run_normalized, open_source=open_source)
+        arguments.add_own_examples(kind, _EXAMPLES)
         if open_source:
             arguments.add_addresses(kind)
         arguments.add_output_options(kind, "print one JSON object for each address")

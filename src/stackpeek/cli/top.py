@@ -10,13 +10,19 @@ from stackpeek.formats.profiles.graph import graph_of
 from stackpeek.formats.terminal import wants_color
 from stackpeek.model import Profile
 
+_EXAMPLES = """\
+examples:
+  stackpeek top 4139                         where does its CPU time go?
+  stackpeek top 4139 --gil                   who holds the GIL?
+  stackpeek top --container trainer --idle   waiting counts too
+"""
 _SECONDS_BETWEEN_KEYS = 0.1
 _SECONDS_BETWEEN_TABLES = 1.0
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = "Show each function's own and total time, live."
-    parser.epilog = "example:\n  stackpeek top 4139 --gil\n"
+    parser.epilog = _EXAMPLES
     parser.set_defaults(run=run)
     parser.add_argument("--json", action="store_true", help="print the table as JSON at the end")
     sampling.add_options(parser)
