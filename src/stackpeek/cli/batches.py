@@ -3,7 +3,6 @@
 import codecs
 import os
 import select
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
@@ -45,7 +44,7 @@ class Batches(Generic[_T]):
             yield list(self._items(self._split(" ".join(self._words)) or self._words, ""))
             return
         if os.isatty(self._descriptor):
-            print("Type or paste the input, and Ctrl-D to end.", file=sys.stderr)
+            console.tell("Type or paste the input, and Ctrl-D to end.\n")
         first = 1
         for text in _arrivals(self._descriptor):
             yield self._parse_all(text) or [

@@ -1,30 +1,82 @@
 """Exit statuses, results on standard output, and messages on standard error."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
+from stackpeek.errors import BadFileError
 from stackpeek.formats.terminal import printable
 
 DONE, FAILED, WRONG_USAGE, PARTLY_DONE = 0, 1, 2, 3
 _MOST_MESSAGES = 20
+_SECONDS_FOR_READER = 1
+_awaited: list[Sequence[int]] = []
+
+
+def abandon(descriptor: int) -> None:
+    """Python would try to flush its stream once more as it exits, and complain or block."""
+    os.dup2(nowhere := os.open(os.devnull, os.O_WRONLY), descriptor)
+    os.close(nowhere)
+
+
+def tell(text: str) -> None:
+    """The work goes on when the terminal has hung up, or the log's disk is full."""
+    try:
+        if sys.stderr is not None:
+            sys.stderr.write(text)
+            sys.stderr.flush()
+    except OSError:
+        abandon(2)
 
 
 def error(message: str) -> None:
-    print(f"stackpeek: error: {printable(message)}", file=sys.stderr)
+    tell(f"stackpeek: error: {printable(message)}\n")
 
 
 def warning(message: str) -> None:
-    print(f"stackpeek: warning: {printable(message)}", file=sys.stderr)
+    tell(f"stackpeek: warning: {printable(message)}\n")
 
 
 def note(message: str) -> None:
-    print(f"stackpeek: {printable(message)}", file=sys.stderr)
+    tell(f"stackpeek: {printable(message)}\n")
 
 
 def write(texts: Iterable[str]) -> None:
     """At once, for a program that waits at the other end of a pipe."""
-    sys.stdout.write("".join(texts))
-    sys.stdout.flush()
+    write_each(["".join(texts)])
+
+
+def write_each(texts: Iterable[str]) -> None:
+    for text in texts:
+        try:
+            with awaiting_reader(1):
+                sys.stdout.write(text)
+                sys.stdout.flush()
+        except BrokenPipeError:
+            raise
+        except OSError as failure:
+            abandon(1)
+            raise BadFileError(
+                f"cannot write standard output: {failure.strerror}. Send it somewhere else."
+            ) from None
+
+
+@contextmanager
+def awaiting_reader(*descriptors: int) -> Iterator[None]:
+    """Around a write to these. Around the opening of a FIFO, there is none yet."""
+    _awaited.append(descriptors)
+    try:
+        yield
+    finally:
+        _awaited.pop()
+
+
+def is_stuck() -> bool:
+    """For a signal's handler: whether we are writing something that nobody reads."""
+    import select
+
+    return bool(_awaited) and not select.select([], _awaited[-1], [], _SECONDS_FOR_READER)[1]
 
 
 def json_lines(objects: Iterable[object]) -> Iterator[str]:

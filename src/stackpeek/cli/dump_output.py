@@ -59,8 +59,7 @@ class DumpOutput:
         """To standard output as they come. For a file, they are given back."""
         if self._file:
             return "".join(pieces).encode(errors="backslashreplace")
-        sys.stdout.writelines(pieces)
-        sys.stdout.flush()
+        console.write_each(pieces)
         return b""
 
     def _pieces(self, report: Report) -> Iterable[str]:

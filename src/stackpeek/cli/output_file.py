@@ -4,11 +4,12 @@ import errno
 import os
 import re
 import stat
-import sys
 from contextlib import suppress
 from typing import BinaryIO, Self
 
+from stackpeek.cli import console
 from stackpeek.errors import BadFileError
+from stackpeek.linux.descriptor import Descriptor
 
 # These lead to a file that a shell has opened, and would go on using if it were replaced.
 _DESCRIPTOR = re.compile(r"/dev/std(?:out|err)|/(?:dev|proc/[^/]+)/fd/\d+")
@@ -63,12 +64,7 @@ class OutputFile:
             if self._target is not None:
                 _replace(self._target, data)
             else:
-                sys.stdout.flush()
-                is_standard = self.path == "-"
-                with open(1 if is_standard else self.path, "ab", closefd=not is_standard) as stream:
-                    if stream.isatty() and data.startswith(b"\x1f\x8b"):
-                        raise OSError(errno.EINVAL, "a terminal cannot show binary data")
-                    stream.write(data)
+                _append(self.path, data)
         except BrokenPipeError:
             raise
         except OSError as error:
@@ -97,6 +93,18 @@ class OutputFile:
 
 def _failure(number: int) -> OSError:
     return OSError(number, os.strerror(number))
+
+
+def _append(path: str, data: bytes) -> None:
+    """Without a buffer, whose last flush would block again after Ctrl-C."""
+    with console.awaiting_reader():
+        file = Descriptor(os.dup(1) if path == "-" else os.open(path, os.O_WRONLY | os.O_APPEND))
+    with file, console.awaiting_reader(file.number):
+        if os.isatty(file.number) and data.startswith(b"\x1f\x8b"):
+            raise OSError(errno.EINVAL, "a terminal cannot show binary data")
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(file.number, rest) :]
 
 
 def _create_beside(target: str) -> BinaryIO:

@@ -148,4 +148,8 @@ def _save(
     elif balance:
         stream = sys.stderr if output.path == "-" else sys.stdout
         palette = Palette(wants_color(stream) and not options.no_color)
-        stream.writelines(f"{line}\n" for line in balance_lines(balance, palette))
+        text = "".join(f"{line}\n" for line in balance_lines(balance, palette))
+        if stream is sys.stdout:
+            console.write([text])
+        else:
+            console.tell(text)

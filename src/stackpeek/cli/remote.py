@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from stackpeek.cli import pods, targets
+from stackpeek.cli import console, pods, targets
 
 if TYPE_CHECKING:
     from stackpeek.formats.jobs.parcel import Answer
@@ -118,7 +118,7 @@ def _fan_out(launches: "Iterable[Launch]", seconds: float, grace: float) -> "Ite
 
 def _show_progress(text: str) -> None:
     if sys.stderr.isatty():
-        print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
+        console.tell(f"\r{text}\x1b[K")
 
 
 def complaint(answer: "Answer") -> str:

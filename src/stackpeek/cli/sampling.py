@@ -149,6 +149,13 @@ def running(
             console.warning(message)
 
     signals: list[int] = []
+
+    def on_signal(number: int, _: object) -> None:
+        if console.is_stuck():
+            console.abandon(1)
+            raise SystemExit(128 + number)
+        signals.append(number)
+
     debug = options.debug_dirs, options.debug_info, options.download
     context = make_context(BinaryCache(), *debug, options.procfs, warn)
     context = context._replace(use_files=options.use_files)
@@ -157,7 +164,7 @@ def running(
         # SIGINT, and is still told to end with it; under nohup, a hang-up is to change nothing.
         is_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
         for number in (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not is_nohup)):
-            signal.signal(number, lambda number, _: signals.append(number))
+            signal.signal(number, on_signal)
         yield Run(session, options.duration, signals)
 
 
@@ -173,8 +180,8 @@ class Progress:
         if self._is_shown and (seconds := self._session.seconds) >= self._next:
             self._next = seconds + 0.5
             text = f"{seconds:.0f} s, {self._session.samples:,} samples; Ctrl-C ends it"
-            print(f"\r{printable(text)}\x1b[K", end="", file=sys.stderr, flush=True)
+            console.tell(f"\r{printable(text)}\x1b[K")
 
     def clear(self) -> None:
         if self._is_shown:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            console.tell("\r\x1b[K")

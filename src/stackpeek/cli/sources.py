@@ -1,7 +1,6 @@
 """From a command's options to the source that it works on."""
 
 import argparse
-import sys
 from collections.abc import Iterable
 
 import stackpeek
@@ -48,4 +47,4 @@ class ModuleLog:
 def show_modules(modules: Iterable[stackpeek.Module]) -> None:
     from stackpeek.formats.modules import module_text
 
-    sys.stderr.writelines(map(module_text, modules))
+    console.tell("".join(map(module_text, modules)))

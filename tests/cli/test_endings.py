@@ -1,0 +1,120 @@
+"""Every command that writes ends cleanly at a closed pipe, a full disk and Ctrl-C."""
+
+import fcntl
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from stackpeek.cli.completion import parsers_in
+from stackpeek.cli.main import make_parser
+from tests.rigs import cores, needs
+from tests.rigs.targets import Target, wait_until
+from tests.rigs.tool import tool
+from tests.rigs.toolchain import build
+
+COMMANDS = [
+    "--help",
+    "completion bash",
+    "core {core} --no-debug-syms",
+    "doctor",
+    "dump {pid} --no-debug-syms",
+    "inspect dump elf -p {program}",
+    "normalize user -p {pid} 1000",
+    "ps {pid}",
+    "record {pid} -d 0.1 --sampler ptrace --no-debug-syms -o -",
+    "report {profile}",
+    "symbolize elf -p {program} 1000",
+    "top {pid} -d 0.1 --sampler ptrace --no-debug-syms",
+    "trace {pid} --on cpu -n 1 --no-debug-syms",
+]
+
+
+@pytest.fixture(scope="module")
+def inputs(module_folder):
+    program = build(module_folder / "sensitive", "sensitive.c", "-O1", "-pthread")
+    (module_folder / "x.folded").write_text("main;work 3\n")
+    with Target([*cores.allow(), program, "epoll"], cwd=module_folder) as crashed:
+        core = cores.from_kernel(crashed, module_folder)
+    with Target([program, "epoll"]) as target:
+        yield {"pid": target.pid, "program": program, "core": core, "profile": "x.folded"}
+
+
+@pytest.fixture
+def launch(inputs, module_folder):
+    def launch(command, output, errors=subprocess.PIPE):
+        if command.startswith("trace"):
+            needs.root()
+        return subprocess.Popen(
+            tool.command(*command.format(**inputs).split()),
+            stdout=output,
+            stderr=errors,
+            text=True,
+            cwd=module_folder,
+            env=os.environ | {"TMPDIR": str(module_folder), "PYTHONUNBUFFERED": ""},
+        )
+
+    return launch
+
+
+def complaints(process):
+    """What it said, other than its usual notes."""
+    lines = process.communicate(timeout=60)[1].splitlines()
+    return [line for line in lines if "error" in line or not line.startswith("stackpeek: ")]
+
+
+@pytest.fixture
+def closed_pipe():
+    reader, writer = os.pipe()
+    os.close(reader)
+    yield writer
+    os.close(writer)
+
+
+@pytest.fixture
+def full_pipe():
+    reader, writer = os.pipe()
+    os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+    yield writer
+    os.close(reader)
+    os.close(writer)
+
+
+def test_every_command_is_covered():
+    offered = {parser.prog.split()[1] for parser in list(parsers_in(make_parser()))[1:]}
+    assert offered <= {command.split()[0] for command in COMMANDS}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_closed_pipe_ends_it_silently(launch, command, closed_pipe):
+    process = launch(command, closed_pipe)
+    assert (complaints(process), process.returncode) == ([], 141)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_full_disk_gives_one_message(launch, command):
+    with open("/dev/full", "w") as full:
+        process = launch(command, full)
+    (message,) = complaints(process)
+    assert "cannot write standard output: No space left on device. " in message
+    assert process.returncode == 1
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_ctrl_c_ends_it_while_nobody_reads(launch, command, full_pipe):
+    with launch(command, full_pipe) as process:
+        try:
+            wait_until(lambda: "pipe_write" in Path(f"/proc/{process.pid}/wchan").read_text())
+            process.send_signal(signal.SIGINT)
+            process.wait(10)
+        finally:
+            process.kill()
+        assert (complaints(process), process.returncode) == ([], 130)
+
+
+def test_profile_is_saved_though_nobody_reads_the_messages(launch, closed_pipe, module_folder):
+    process = launch("record {pid} -d 0.3 --sampler ptrace -o saved.html", None, closed_pipe)
+    assert process.wait() == 0
+    assert (module_folder / "saved.html").read_text().endswith("</html>\n")
