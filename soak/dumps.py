@@ -20,8 +20,8 @@ def soak(target, count, chance, figures):
     for first in range(0, count, _BATCH):
         for _ in range(min(_BATCH, count - first)):
             _by_library(target, chance, figures)
+            readings.append(usage.usage_of(os.getpid()))
         target.check(f"the library's dumps from number {first}")
-        readings.append(usage.usage_of(os.getpid()))
         _by_command(target, chance, figures)
         _by_struck_command(target, chance, figures)
     figures.update(usage.course(readings))

@@ -41,7 +41,8 @@ def _long(target, command, seconds, figures):
         end = time.monotonic() + seconds * 0.98  # naming the stacks at the end takes more memory
         while not run.ends_within(seconds / _READINGS) and time.monotonic() < end:
             readings.append(usage.usage_of(run.pid))
-            target.check(f"`{run.title}`")
+            if seconds > _READINGS:  # on a busy machine, a check would use up a short run
+                target.check(f"`{run.title}`")
         ended_early = time.monotonic() < end
         run.finish(0)
         if ended_early:

@@ -19,14 +19,13 @@ class SoakError(Exception):
 
 
 class Target:
-    def __init__(self, folder, patience=10):
+    def __init__(self, folder):
         for name in ("chores", "plugin"):
             flags = ("-O1", "-g", "-shared", "-fPIC", "-pthread", "-o", folder / f"{name}.so")
             subprocess.run(["gcc", _PROGRAMS / f"{name}.c", *flags, "-ldl"], check=True)
         self.ledger = open_ledger(folder / "ledger")
         self.excused = 0
         """Calls that failed with EINTR where stackpeek could not repair them."""
-        self._patience = patience
         self._process = subprocess.Popen(
             [sys.executable, "-S", "-B", _PROGRAMS / "churn.py", folder],
             stdin=subprocess.PIPE,
@@ -42,10 +41,10 @@ class Target:
         self._process.kill()
         self._process.communicate()
 
-    def check(self, what, may_interrupt=False):
+    def check(self, what, may_interrupt=False, patience=10):
         """Wait until each chore has done a whole new round, and judge what they noticed."""
         wanted = {name: self._account(name).rounds + 2 for name in CHORES}
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + patience
         while late := [name for name in CHORES if self._account(name).rounds < wanted[name]]:
             if (status := self._process.poll()) is not None:
                 raise SoakError(f"the target died with status {status} after {what}")

@@ -27,7 +27,8 @@ def usage_of(pid):
 
 def judge(what, readings):
     """The first quarter warms up. A leak lifts the last one's floor above the second's peak."""
-    quarter = max(1, len(readings) // 4)
+    if not (quarter := len(readings) // 4):
+        raise SoakError(f"{what} gave too few readings to show a leak. Let it run longer")
     early = Usage(*map(max, zip(*readings[quarter : 2 * quarter], strict=True)))
     late = Usage(*map(min, zip(*readings[-quarter:], strict=True)))
     spare = Usage(_SPARE_DESCRIPTORS, 1, _SPARE_MEGABYTES)

@@ -1,5 +1,6 @@
 """Installed as a user would, outside the checkout, stackpeek does the demo's dump."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -7,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.rigs import needs, toolchain
+from tests.rigs import needs, pythons, toolchain
 from tests.rigs.tool import as_user
 
 CHECKOUT = Path(__file__).parents[1]
+NEWEST = max(pythons.with_gil(), key=pythons.version)
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +31,11 @@ def repository(module_folder):
     return copy
 
 
+def wheel_for(version, wheels):
+    (wheel,) = wheels.glob("*-cp312-abi3-*.whl" if version >= (3, 12) else "*-cp311-cp311-*.whl")
+    return wheel
+
+
 def assert_demo_works(launcher, python, demo):
     text = subprocess.check_output([*launcher, python, demo / "run.py"], cwd="/", text=True)
     assert "in train_step\n" in text
@@ -36,16 +43,34 @@ def assert_demo_works(launcher, python, demo):
     assert "WRONG" not in text
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_clean_installation(repository, folder, origin):
+@pytest.fixture(scope="module")
+def wheels(repository, module_folder):
+    """One by way of an sdist for 3.11, and one from a git address for the stable ABI."""
+    wheels = module_folder / "wheels"
+    toolchain.run(sys.executable, "-m", "build", "--sdist", "-o", wheels, repository)
+    sources = {"pyenv-3.11": next(wheels.iterdir()), "pyenv-3.12": f"git+file://{repository}"}
+    for name, source in sources.items():
+        toolchain.run(pythons.find(name), "-m", "pip", "wheel", "--no-deps", "-w", wheels, source)
+    return wheels
+
+
+def test_demo_works_in_a_clean_environment(repository, wheels, folder):
     needs.root()
-    requirement = f"git+file://{repository}"
-    if origin == "wheel":  # by way of an sdist
-        subprocess.run([sys.executable, "-m", "build", "-o", folder, repository], check=True)
-        (requirement,) = folder.glob("*.whl")
-    subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
-    subprocess.run([folder / "venv/bin/pip", "install", "-q", requirement], check=True)
+    toolchain.run(sys.executable, "-m", "venv", folder / "venv")
+    toolchain.run(folder / "venv/bin/pip", "install", wheel_for(sys.version_info, wheels))
     assert list(folder.glob("venv/lib/*/site-packages/stackpeek/py.typed"))
     demo = shutil.copytree(repository / "examples/demo", folder / "demo")
     for launcher in ((), as_user().launcher):
         assert_demo_works(launcher, folder / "venv/bin/python", demo)
+
+
+@pytest.mark.parametrize(("installer", "name"), [("uv tool", "pyenv-3.11"), ("pipx", NEWEST)])
+def test_installs_as_a_tool_without_a_compiler(wheels, folder, installer, name):
+    python, wheel = pythons.find(name), wheel_for(pythons.version(name), wheels)
+    places = dict.fromkeys(("UV_TOOL_DIR", "PIPX_HOME", "PIPX_MAN_DIR"), str(folder / "tools"))
+    places |= dict.fromkeys(("UV_TOOL_BIN_DIR", "PIPX_BIN_DIR"), str(folder / "bin"))
+    settings = os.environ | places | {"CC": "false", "CXX": "false"}
+    command = [*installer.split(), "install", "--python", python, wheel]
+    toolchain.run(sys.executable, "-m", *command, env=settings)
+    check = CHECKOUT / "scripts/check_installation.py"
+    toolchain.run(python, check, env={"PATH": str(folder / "bin")})

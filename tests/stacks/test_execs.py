@@ -1,0 +1,75 @@
+"""A thread's exec kills the others, at any moment of a look at them."""
+
+import gc
+import os
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+import stackpeek
+from tests.rigs.targets import wait_until
+from tests.rigs.tool import AS_USER, as_user, tool
+from tests.rigs.toolchain import build
+
+# A whole dump is too slow to meet an exec often. In a process of its own, since it may hang.
+STOP_ALL_OFTEN = """
+import os, sys, time
+from stackpeek import _core
+from stackpeek.stacks.capture import Plan
+copier, end = _core.Copier(os.open(os.devnull, os.O_RDONLY), []), time.monotonic() + 1.5
+while time.monotonic() < end:
+    plans = [(int(tid), Plan()) for tid in os.listdir(f"/proc/{sys.argv[1]}/task")]
+    copier.stop_and_copy(plans, (0, 0, 0), [], 1.0)
+"""
+
+
+@pytest.fixture(scope="module")
+def program(module_folder):
+    return build(module_folder / "exec_crowd", "exec_crowd.c", "-O1", "-pthread")
+
+
+def assert_goes_on(counter):
+    execs = counter.stat().st_size
+    wait_until(lambda: counter.stat().st_size > execs + 1)
+
+
+def test_stopping_all_threads_does_not_deadlock_with_an_exec(start, folder, program):
+    target = start(program, "execs", "0", "30")
+    subprocess.run([sys.executable, "-c", STOP_ALL_OFTEN, str(target.pid)], check=True, timeout=20)
+    assert_goes_on(folder / "execs")
+
+
+@pytest.mark.parametrize("is_root", [True, False])
+def test_recording_lasts_through_them(start, folder, program, is_root):
+    by, launcher = (tool, ()) if is_root else (as_user(), AS_USER)
+    folder.chmod(0o777)
+    target = start(*launcher, program, "execs", "1", "4")
+    flags = "--sampler", "ptrace", "-r", 5000, "-d", 1.5, "--no-debug-syms", "-o", "x.folded"
+    (summary,) = by.lines("record", target.pid, *flags, cwd=folder)
+    assert summary["seconds"] >= 1.5
+    assert "could not be stopped" not in str(summary["notes"])
+    assert_goes_on(folder / "execs")
+
+
+def test_failed_dump_leaves_no_descriptor_to_the_collector(start, program):
+    target = start(program, "execs", "0", "30")
+    with suppress(stackpeek.NoSuchProcessError):
+        stackpeek.dump(target.pid, debug_info=False)  # which imports
+
+    def fails():
+        try:
+            stackpeek.dump(target.pid, debug_info=False)
+        except stackpeek.NoSuchProcessError:
+            return True
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = len(os.listdir("/proc/self/fd"))
+        for _ in range(3):
+            wait_until(fails)
+        assert len(os.listdir("/proc/self/fd")) <= before
+    finally:
+        gc.enable()

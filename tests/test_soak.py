@@ -1,0 +1,71 @@
+"""A short soak, and proof that it notices each kind of harm."""
+
+import ctypes
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from soak import usage
+from soak.target import SoakError, Target
+from tests.rigs import needs
+from tests.rigs.tool import as_user
+
+PTRACE_DETACH, PTRACE_SEIZE, WAIT_FOR_THREADS = 17, 0x4206, 0x40000000
+
+
+@pytest.mark.parametrize("part", ["dumps", "ptrace", "bpf"])
+def test_short_soak(folder, part):
+    needs.root()
+    shutil.copytree(Path(__file__).parents[1] / "soak", folder / "soak")
+    launcher = as_user().launcher if part == "ptrace" else ()  # which is who has to use it
+    command = [*launcher, sys.executable, "-m", "soak", part, "--dumps=40", "--seconds=2.5"]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.fixture
+def target(folder):
+    with Target(folder) as target:
+        yield target
+
+
+def test_notices_a_death(target):
+    os.kill(target.pid, signal.SIGKILL)
+    with pytest.raises(SoakError, match="died"):
+        target.check("a kill")
+
+
+def test_notices_a_stop_and_the_failed_calls_after_it(target):
+    os.kill(target.pid, signal.SIGSTOP)
+    with pytest.raises(SoakError, match="stayed stopped"):
+        target.check("a stop", patience=0.3)
+    os.kill(target.pid, signal.SIGCONT)
+    if os.uname().machine == "x86_64":
+        with pytest.raises(SoakError, match="EINTR"):
+            target.check("a stop")
+
+
+def test_notices_a_signal_that_a_tracer_swallows(target):
+    libc = ctypes.CDLL(None)
+    receiver = int(os.listdir(f"/proc/{target.pid}/task")[1])
+    assert libc.ptrace(PTRACE_SEIZE, receiver, None, None) == 0
+    assert os.WSTOPSIG(os.waitpid(receiver, WAIT_FOR_THREADS)[1]) >= signal.SIGRTMIN
+    libc.ptrace(PTRACE_DETACH, receiver, None, None)
+    with pytest.raises(SoakError, match="lost a signal"):
+        target.check("a careless tracer")
+
+
+@pytest.mark.parametrize("leak", ["os.pipe() + os.pipe()", "b'x' * 4_000_000"])
+def test_notices_a_leak(servant, leak):
+    readings = []
+    servant.ask("(kept := [])")
+    for _ in range(24):
+        servant.ask(f"kept.append({leak})")
+        readings.append(usage.usage_of(servant.pid))
+    with pytest.raises(SoakError, match="leaks"):
+        usage.judge("the servant", readings)
