@@ -13,15 +13,24 @@ from tests.rigs.targets import wait_until
 from tests.rigs.tool import AS_USER, as_user, tool
 from tests.rigs.toolchain import build
 
-# A whole dump is too slow to meet an exec often. In a process of its own, since it may hang.
-STOP_ALL_OFTEN = """
-import os, sys, time
+# Naming one thread many times makes the seizing last, as thousands of threads would.
+STOP_SLOWLY = """
+import os, sys
 from stackpeek import _core
 from stackpeek.stacks.capture import Plan
-copier, end = _core.Copier(os.open(os.devnull, os.O_RDONLY), []), time.monotonic() + 1.5
-while time.monotonic() < end:
-    plans = [(int(tid), Plan()) for tid in os.listdir(f"/proc/{sys.argv[1]}/task")]
-    copier.stop_and_copy(plans, (0, 0, 0), [], 1.0)
+copier = _core.Copier(os.open(os.devnull, os.O_RDONLY), [])
+plans = [(int(sys.argv[1]), Plan())] * 10_000
+copier.stop_and_copy(plans, (0, 0, 0), [], 1.0)
+"""
+# It execs as soon as its other thread is traced.
+WARY = """
+import os, threading
+other = threading.Thread(target=threading.Event().wait)
+other.start()
+print("ready", other.native_id, flush=True)
+while "TracerPid:\\t0" in open(f"/proc/self/task/{other.native_id}/status").read():
+    pass
+os.execlp("echo", "echo", "replaced")
 """
 
 
@@ -35,10 +44,10 @@ def assert_goes_on(counter):
     wait_until(lambda: counter.stat().st_size > execs + 1)
 
 
-def test_stopping_all_threads_does_not_deadlock_with_an_exec(start, folder, program):
-    target = start(program, "execs", "0", "30")
-    subprocess.run([sys.executable, "-c", STOP_ALL_OFTEN, str(target.pid)], check=True, timeout=20)
-    assert_goes_on(folder / "execs")
+def test_stopping_all_threads_does_not_deadlock_with_an_exec(start):
+    target = start(sys.executable, "-c", WARY)
+    subprocess.run([sys.executable, "-c", STOP_SLOWLY, target.greeting], check=True, timeout=30)
+    assert target.read_line() == "replaced"
 
 
 @pytest.mark.parametrize("is_root", [True, False])
