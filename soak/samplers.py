@@ -40,7 +40,7 @@ def _long(target, command, seconds, figures):
         run.await_message()
         end = time.monotonic() + seconds * 0.98  # naming the stacks at the end takes more memory
         while not run.ends_within(seconds / _READINGS) and time.monotonic() < end:
-            readings.append(usage.usage_of(run.pid))
+            readings.append(usage.usage_with_workers(run.pid))
             if seconds > _READINGS:  # on a busy machine, a check would use up a short run
                 target.check(f"`{run.title}`")
         ended_early = time.monotonic() < end

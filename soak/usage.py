@@ -16,6 +16,14 @@ class Usage(NamedTuple):
     megabytes: float
 
 
+def usage_with_workers(pid):
+    """A command does its work in a child."""
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return Usage(
+        *(round(sum(each), 1) for each in zip(*map(usage_of, [pid, *children]), strict=True))
+    )
+
+
 def usage_of(pid):
     pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
     return Usage(

@@ -10,6 +10,8 @@ import pytest
 
 from stackpeek.cli.completion import parsers_in
 from stackpeek.cli.main import make_parser
+from stackpeek.linux.architecture import BY_NAME
+from stackpeek.linux.syscalls import parse_sleep
 from tests.rigs import cores, needs
 from tests.rigs.targets import Target, wait_until
 from tests.rigs.tool import tool
@@ -82,6 +84,13 @@ def full_pipe():
     os.close(writer)
 
 
+def awaits_reader(process):
+    """A command that passes on its worker's output waits in select."""
+    text = Path(f"/proc/{process.pid}/syscall").read_bytes()
+    sleep = parse_sleep(text, BY_NAME[os.uname().machine])
+    return sleep and sleep.call in ("write", "select", "pselect6")
+
+
 def test_every_command_is_covered():
     offered = {parser.prog.split()[1] for parser in list(parsers_in(make_parser()))[1:]}
     assert offered <= {command.split()[0] for command in COMMANDS}
@@ -106,7 +115,7 @@ def test_full_disk_gives_one_message(launch, command):
 def test_ctrl_c_ends_it_while_nobody_reads(launch, command, full_pipe):
     with launch(command, full_pipe) as process:
         try:
-            wait_until(lambda: "pipe_write" in Path(f"/proc/{process.pid}/wchan").read_text())
+            wait_until(lambda: awaits_reader(process))
             process.send_signal(signal.SIGINT)
             process.wait(10)
         finally:

@@ -17,7 +17,9 @@ _FOLDERS = ("DIR", "DIR[:DIR]")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Print a script that completes commands, flags, their values, PIDs and paths."
+    parser.description = (
+        "Print a script that completes commands, flags, their values, PIDs and paths."
+    )
     parser.epilog = _EXAMPLES
     parser.set_defaults(run=run)
     parser.add_argument("shell", choices=("bash", "zsh", "fish"), help="the shell that it is for")

@@ -8,6 +8,8 @@ from contextlib import suppress
 
 from stackpeek.linux.descriptor import Descriptor
 
+_SECONDS_FOR_READER = 1
+
 
 def pipe() -> tuple[Descriptor, Descriptor]:
     """One that does not take the place of a standard stream that is closed."""
@@ -21,7 +23,7 @@ class Relay:
         """`streams` all lead to one pipe or socket, and so keep their order."""
         self._streams = streams
         self.source, self._sink = pipe()
-        self.is_broken = False
+        self.is_broken = self._is_writing = False
         os.set_blocking(self.source.number, False)
 
     def divert(self) -> None:
@@ -37,7 +39,7 @@ class Relay:
             rest = b"" if self.is_broken else os.read(self.source.number, 1 << 16)
         except BlockingIOError:
             return False
-        has_data = bool(rest)
+        has_data = self._is_writing = bool(rest)
         try:
             while rest:
                 select.select([], self._streams[:1], [])
@@ -46,7 +48,12 @@ class Relay:
         except OSError:
             self.is_broken = True
             self.source.close()
+        self._is_writing = False
         return has_data
+
+    def is_stuck(self) -> bool:
+        """For a signal's handler: whether we are passing on something that nobody reads."""
+        return self._is_writing and not select.select([], self._streams, [], _SECONDS_FOR_READER)[1]
 
 
 def for_output() -> dict[int, Relay]:

@@ -80,6 +80,7 @@ class _Watch:
         self._period = seconds / self._most_looks
         self._looks: dict[Wait, int] = {}
         self._signals = 0
+        self._has_ended = False
 
     def run(self) -> Stall:
         bell, ringer = relay.pipe()
@@ -100,8 +101,11 @@ class _Watch:
 
     def _pass_on(self, number: int, _: object) -> None:
         self._signals += 1
-        with suppress(ProcessLookupError):
-            os.kill(self._child, number)
+        if not self._has_ended:
+            with suppress(ProcessLookupError):
+                os.kill(self._child, number)
+        if 1 in self._relays and self._relays[1].is_stuck():
+            os._exit(128 + number)
 
     def _wait(self, bell: Descriptor, until: float) -> None:
         while (left := until - time.monotonic()) > 0:
@@ -130,8 +134,9 @@ class _Watch:
                 pass
 
     def _end(self, status: int) -> NoReturn:
-        signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)  # its PID is free now
+        self._has_ended = True  # its PID is free now
         self._drain()
+        signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
         if status < 0:
             with suppress(OSError):  # SIGKILL has no handler
                 signal.signal(-status, signal.SIG_DFL)

@@ -26,7 +26,7 @@ _BYTES_WITH_CALLERS = 1 << 14
 _SECONDS_OF_CAUTION = 5.0
 _LONGEST_BETWEEN_SEARCHES = 1.0
 _SHARE_FOR_SEARCHES = 0.05
-_MOST_REFUSALS = 5  # a main thread that an exec is replacing refuses too, for a moment
+_MOST_REFUSALS = 5  # the threads that an exec is ending refuse too, for a moment
 _NO_PYTHON = Offsets().pack()
 
 
@@ -115,7 +115,7 @@ class ThreadSampler:
         for thread in self.threads.values():
             thread.state = thread.signature = None
             thread.first_seen, thread.next_search = time.monotonic(), 0
-        self._next_search = 0
+        self._next_search = self._refusals = 0
 
     def sample(self, tick: int) -> None:
         for tid, thread in self.threads.items():
@@ -248,7 +248,7 @@ class ThreadSampler:
         self._refusals *= bool(error)
         if error == errno.EPERM:
             with suppress(StackpeekError):
-                if (status := process.thread_status(tid)) and not status.has_exited:
+                if (status := process.thread_status(tid)) and status.field("VmSize"):
                     self._refusals += 1
             if self._refusals >= _MOST_REFUSALS:
                 duties.obstacles[process.pid] = error
