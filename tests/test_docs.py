@@ -34,5 +34,6 @@ def test_every_public_name_and_attribute_is_documented():
 
 
 def test_the_readme_lists_every_page():
-    listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", PAGES[0].read_text(), re.MULTILINE)
+    manual = PAGES[0].read_text().partition("## Manual")[2]
+    listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", manual, re.MULTILINE)
     assert sorted(listed) == [page.name for page in PAGES[1:]]
