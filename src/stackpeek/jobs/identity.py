@@ -87,7 +87,7 @@ class Identifier:
     @cached_property
     def _parents(self) -> dict[int, int]:
         everyone = namespaces.processes(self._context.procfs)
-        return {s.process_id: s.numbers("PPid")[0] for s in everyone if not s.has_exited}
+        return {s.process_id: s.parent_id for s in everyone if not s.has_exited}
 
     @cached_property
     def _children(self) -> dict[int, list[int]]:

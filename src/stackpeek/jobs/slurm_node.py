@@ -18,7 +18,7 @@ def members(job: int, step: int | None, procfs: str) -> list[int]:
     Left out are the daemons, the step that only holds the node, and whatever started stackpeek.
     """
     everyone = [status for status in namespaces.processes(procfs) if not status.has_exited]
-    parents = {status.process_id: status.numbers("PPid")[0] for status in everyone}
+    parents = {status.process_id: status.parent_id for status in everyone}
     steps = {s.process_id: title for s in everyone if (title := _step_of(s, procfs))}
     wanted = rb"(?!extern)" if step is None else rb"%d\b" % step
     found = {

@@ -13,10 +13,6 @@ from stackpeek.linux.maps import parse_maps
 from stackpeek.linux.perf import TaskEvents
 from stackpeek.linux.process import LiveProcess
 
-_DAC_OVERRIDE, _DAC_READ_SEARCH, _SYS_PTRACE, _SYS_ADMIN, _PERFMON = (
-    1 << n for n in (1, 2, 19, 21, 38)
-)
-
 
 class Ability(NamedTuple):
     name: str
@@ -27,20 +23,20 @@ class Ability(NamedTuple):
 
 def abilities(procfs: str) -> Iterator[Ability]:
     have = rights.our_capabilities()
-    may_trace = have & _SYS_PTRACE and rights.setting("yama/ptrace_scope") != 3
-    yield Ability("own-processes", "read this user's processes", _yama(bool(may_trace)))
+    may_trace = rights.can_trace(have) and rights.setting("yama/ptrace_scope") != 3
+    yield Ability("own-processes", "read this user's processes", _yama(may_trace))
     yield Ability(
         "all-processes",
         "read other users' processes",
         None
-        if may_trace and have & (_DAC_OVERRIDE | _DAC_READ_SEARCH)
+        if may_trace and rights.can_search(have)
         else "needs CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH; use sudo",
     )
     yield Ability("host-pids", "use the host's PIDs", _pid_namespace(procfs))
     yield Ability("map-files", "open deleted and covered libraries", _map_files())
     yield Ability("kernel-addresses", "name kernel addresses", _kernel_addresses(procfs))
     yield Ability("watch-own", "watch a process of this user", refusal := _perf_events())
-    is_open = have & (_SYS_ADMIN | _PERFMON) or (rights.setting("perf_event_paranoid") or 0) <= 0
+    is_open = rights.can_monitor(have) or (rights.setting("perf_event_paranoid") or 0) <= 0
     obstacle = refusal or (None if is_open else "needs CAP_PERFMON; use sudo")
     yield Ability("watch-all", "watch a cgroup or all processes", obstacle)
     yield Ability(

@@ -6,7 +6,7 @@ from stackpeek.errors import BadFileError
 from stackpeek.linux import namespaces
 from stackpeek.linux.descriptor import read_file
 
-_MOUNTS = "/sys/fs/cgroup"
+MOUNTS = "/sys/fs/cgroup"
 
 
 def paths_of(directory: str) -> list[str]:
@@ -20,13 +20,13 @@ def paths_of(directory: str) -> list[str]:
 
 def folder_of(name: str) -> str:
     """`name` is the folder itself, or a path as in /proc/PID/cgroup."""
-    hierarchies = sorted(os.listdir(_MOUNTS)) if os.path.isdir(_MOUNTS) else []
+    hierarchies = sorted(os.listdir(MOUNTS)) if os.path.isdir(MOUNTS) else []
     is_unified = "cgroup.procs" in hierarchies
     tops = ["", "unified", *([] if is_unified else hierarchies)]
-    for folder in (os.path.abspath(name), *(f"{_MOUNTS}/{top}/{name}" for top in tops)):
+    for folder in (os.path.abspath(name), *(f"{MOUNTS}/{top}/{name}" for top in tops)):
         if name and os.path.isfile(f"{folder}/cgroup.procs"):
             return os.path.normpath(folder)
-    raise BadFileError(f"{name} is no cgroup. Name a folder under {_MOUNTS}.")
+    raise BadFileError(f"{name} is no cgroup. Name a folder under {MOUNTS}.")
 
 
 def members(name: str, procfs: str) -> set[int]:
@@ -35,9 +35,9 @@ def members(name: str, procfs: str) -> set[int]:
         return set(namespaces.in_cgroup(folder_of(name))) - {0}
     # cgroup.procs speaks in our own PIDs, so each process has to be asked instead.
     path = os.path.normpath(f"/{name.lstrip('/')}")
-    if path.startswith(f"{_MOUNTS}/"):
-        path = path.removeprefix(_MOUNTS)
-        if not os.path.isfile(f"{_MOUNTS}/cgroup.procs"):  # the first part names a hierarchy
+    if path.startswith(f"{MOUNTS}/"):
+        path = path.removeprefix(MOUNTS)
+        if not os.path.isfile(f"{MOUNTS}/cgroup.procs"):  # the first part names a hierarchy
             path = "/" + path[1:].partition("/")[2]
     start = path.rstrip("/") + "/"
     return {

@@ -3,10 +3,9 @@
 import os
 from contextlib import suppress
 
+from stackpeek.linux.cgroups import MOUNTS
 from stackpeek.linux.descriptor import read_file
 from stackpeek.linux.process import LiveProcess
-
-_MOUNTS = "/sys/fs/cgroup"
 
 
 def is_frozen(process: LiveProcess) -> bool:
@@ -14,9 +13,9 @@ def is_frozen(process: LiveProcess) -> bool:
     for line in os.fsdecode(process.thread_file(process.pid, "cgroup") or b"").split("\n")[:-1]:
         _, controllers, path = line.split(":", 2)
         if "freezer" in controllers.split(","):
-            signs = [(f"{_MOUNTS}/freezer{path}/freezer.state", b"FROZEN")]
+            signs = [(f"{MOUNTS}/freezer{path}/freezer.state", b"FROZEN")]
         else:
-            tops = () if controllers else (_MOUNTS, f"{_MOUNTS}/unified")
+            tops = () if controllers else (MOUNTS, f"{MOUNTS}/unified")
             signs = [(f"{top}{path}/cgroup.events", b"frozen 1") for top in tops]
         for file, sign in signs:
             with suppress(OSError):

@@ -1,7 +1,7 @@
-"""Translating between the host's PIDs and those that a container shows."""
+"""The processes in sight, and their PIDs on the host and in a container."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from stackpeek.errors import NoSuchProcessError
@@ -32,12 +32,9 @@ def process_ids(procfs: str) -> list[int]:
 
 
 def processes(procfs: str) -> Iterator[Status]:
-    for name in os.listdir(procfs):
-        if name.isdigit():
-            try:
-                yield Status(f"{procfs}/{name}/status")
-            except OSError:
-                continue
+    for pid in process_ids(procfs):
+        with suppress(OSError):
+            yield Status(f"{procfs}/{pid}/status")
 
 
 def is_alive(pid: int, procfs: str) -> bool:
@@ -51,24 +48,24 @@ def is_alive(pid: int, procfs: str) -> bool:
 
 def family(pid: int, procfs: str) -> list[Status]:
     """A process and its descendants, parents first."""
-    everyone = list(processes(procfs))
-    members = [status for status in everyone if status.process_id == pid]
-    children: dict[int, list[Status]] = {}
-    for status in everyone:
-        children.setdefault(status.numbers("PPid")[0], []).append(status)
-    for member in members:
-        members += children.pop(member.process_id, [])
-    return members
+    everyone = {status.process_id: status for status in processes(procfs)}
+    if pid not in everyone:
+        return []
+    return [everyone[member] for member in _downward([pid], everyone.values())]
 
 
 def with_descendants(pids: set[int], procfs: str) -> set[int]:
+    return set(_downward(pids, processes(procfs)))
+
+
+def _downward(tops: Iterable[int], everyone: Iterable[Status]) -> list[int]:
     children: dict[int, list[int]] = {}
-    for status in processes(procfs):
-        children.setdefault(status.numbers("PPid")[0], []).append(status.process_id)
-    found = list(pids)
+    for status in everyone:
+        children.setdefault(status.parent_id, []).append(status.process_id)
+    found = list(tops)
     for pid in found:
         found += children.pop(pid, [])
-    return set(found)
+    return found
 
 
 def in_cgroup(top: str) -> Iterator[int]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from stackpeek.linux.descriptor import read_file
-from stackpeek.linux.namespaces import procfs_is_ours
+from stackpeek.linux.namespaces import process_ids, procfs_is_ours
 from stackpeek.linux.process import LiveProcess
 from stackpeek.linux.status import Status
 
@@ -88,10 +88,10 @@ class OpenFiles:
         members = []
         with suppress(OSError):
             session = os.getsid(self._process.pid) if procfs_is_ours(self._procfs) else 0
-            for name in filter(str.isdigit, os.listdir(self._procfs) if session else ()):
+            for pid in process_ids(self._procfs) if session else ():
                 with suppress(OSError):
-                    if os.getsid(int(name)) == session:
-                        members.append(Status(f"{self._procfs}/{name}/status"))
+                    if os.getsid(pid) == session:
+                        members.append(Status(f"{self._procfs}/{pid}/status"))
         return self._ends_of(members[:_MOST_RELATIVES])
 
     def _ends_of(self, processes: list[Status]) -> _Ends:
@@ -115,7 +115,7 @@ class OpenFiles:
             if len(family) < _MOST_RELATIVES:
                 family += self.children(member.process_id)
         with suppress(OSError):
-            parent = Status(f"{self._procfs}/{own.field('PPid') if own else 0}/status")
+            parent = Status(f"{self._procfs}/{own.parent_id if own else 0}/status")
             siblings = self.children(parent.process_id)
             family += [parent, *(s for s in siblings if s.process_id != self._process.pid)]
         return family[:_MOST_RELATIVES]

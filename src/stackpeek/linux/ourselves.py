@@ -25,5 +25,5 @@ def pids_in(procfs: str) -> set[int]:
     with suppress(OSError):
         found.append(int(os.readlink(f"{procfs}/self")))
         for _ in _parents:
-            found += Status(f"{procfs}/{found[-1]}/status").numbers("PPid")
+            found.append(Status(f"{procfs}/{found[-1]}/status").parent_id)
     return set(found)

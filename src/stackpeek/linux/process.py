@@ -31,7 +31,7 @@ class LiveProcess:
                 self.pid = Status(f"{procfs}/{pid}/status").process_id
                 self._directory = self._open_directory(self.pid)
                 status = Status("status", self._directory)
-                self.ns_pid, self.parent_pid = status.ids[-1], status.numbers("PPid")[0] or None
+                self.ns_pid, self.parent_pid = status.ids[-1], status.parent_id or None
             except (FileNotFoundError, ProcessLookupError):
                 raise NoSuchProcessError(explain_missing_pid(pid, procfs)) from None
         # Once the main thread has exited, the process's own maps, root and exe are empty.

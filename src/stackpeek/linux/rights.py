@@ -11,7 +11,8 @@ _CAP_DAC_OVERRIDE = 1 << 1
 _CAP_DAC_READ_SEARCH = 1 << 2
 _CAP_SYS_PTRACE = 1 << 19
 _CAP_SYS_ADMIN = 1 << 21
-_CAP_PERFMON_AND_BPF = 3 << 38
+_CAP_PERFMON = 1 << 38
+_CAP_BPF = 1 << 39
 _GET_PTRACE = "Run stackpeek with sudo, or in a container with --cap-add SYS_PTRACE."
 # PR_SET_PTRACER and PR_SET_PTRACER_ANY. The usual checks of the user still hold.
 _OPT_IN = "import ctypes; ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1), 0, 0, 0)"
@@ -63,7 +64,20 @@ def our_capabilities() -> int:
 
 def may_load_bpf() -> bool:
     have = our_capabilities()
-    return bool(have & _CAP_SYS_ADMIN) or have & _CAP_PERFMON_AND_BPF == _CAP_PERFMON_AND_BPF
+    return bool(have & _CAP_SYS_ADMIN or (have & _CAP_PERFMON and have & _CAP_BPF))
+
+
+def can_trace(capabilities: int) -> bool:
+    return bool(capabilities & _CAP_SYS_PTRACE)
+
+
+def can_search(capabilities: int) -> bool:
+    """Whether another user's files in /proc can be opened."""
+    return bool(capabilities & (_CAP_DAC_OVERRIDE | _CAP_DAC_READ_SEARCH))
+
+
+def can_monitor(capabilities: int) -> bool:
+    return bool(capabilities & (_CAP_SYS_ADMIN | _CAP_PERFMON))
 
 
 def in_user_namespace() -> bool:
@@ -96,14 +110,13 @@ def _observe(target: str) -> Situation:
 
 def explain(situation: Situation) -> str:
     """The cause of a refusal and its remedy, in the order in which the kernel checks."""
-    can_trace = bool(situation.our_capabilities & _CAP_SYS_PTRACE)
-    can_search = situation.our_capabilities & (_CAP_DAC_OVERRIDE | _CAP_DAC_READ_SEARCH)
+    have = situation.our_capabilities
     others = [uid for uid in situation.target_uids if uid != situation.our_uid]
     if situation.yama_scope == 3:
         return "Yama's ptrace_scope is 3, which forbids it to everyone until the next boot."
-    if not can_trace and (cause := _needs_ptrace_capability(situation, others)):
+    if not can_trace(have) and (cause := _needs_ptrace_capability(situation, others)):
         return cause
-    if others and not can_search:
+    if others and not can_search(have):
         return (
             f"it belongs to another user (uid {others[0]}), and its files in /proc need "
             "CAP_DAC_READ_SEARCH as well as CAP_SYS_PTRACE. Add that capability, or use sudo."

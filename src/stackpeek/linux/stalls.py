@@ -16,7 +16,7 @@ _ON_A_DESCRIPTOR = ("close", "fstat", "getdents64", "newfstatat", "openat", "pre
 _OTHERS = (None, "access", "faccessat", "lstat", "mmap", "process_vm_readv", "readlink", "stat")
 
 
-class Wait(NamedTuple):
+class FileWait(NamedTuple):
     """Equal at two looks only if the thread has not run between them."""
 
     tid: int
@@ -25,8 +25,8 @@ class Wait(NamedTuple):
     """The file or folder, where that is known."""
 
 
-def waits_of(child: int) -> set[Wait]:
-    found: set[Wait] = set()
+def waits_of(child: int) -> set[FileWait]:
+    found: set[FileWait] = set()
     with suppress(OSError):
         if namespaces.procfs_is_ours(namespaces.PROCFS):
             for tid in os.listdir(f"/proc/{child}/task"):
@@ -35,22 +35,24 @@ def waits_of(child: int) -> set[Wait]:
     return found
 
 
-def _wait_of(thread: str, tid: int) -> Iterator[Wait]:
+def _wait_of(thread: str, tid: int) -> Iterator[FileWait]:
     status = Status(f"{thread}/status")
     try:
         sleep = parse_sleep(read_file(f"{thread}/syscall"), BY_NAME[os.uname().machine])
     except (PermissionError, KeyError):  # from scope 2 on, Yama hides even a child's call
         if status.state == "D" or b"request_wait_answer" in read_file(f"{thread}/wchan"):
-            yield Wait(tid, status.switches, "")
+            yield FileWait(tid, status.switches, "")
         return
     if sleep is None or status.state not in "SDI":
         return
     if sleep.call == "openat" and sleep.arguments[2] & os.O_ACCMODE != os.O_RDONLY:
         return  # our output may be a FIFO that has no reader yet
     if sleep.call in _ON_A_DESCRIPTOR:
-        yield Wait(tid, status.switches, _path(f"{thread}/fd/{sleep.arguments[0] & 0xFFFFFFFF}"))
+        yield FileWait(
+            tid, status.switches, _path(f"{thread}/fd/{sleep.arguments[0] & 0xFFFFFFFF}")
+        )
     elif sleep.call in _OTHERS or (sleep.call == "read" and _is_a_file(thread, sleep.arguments[0])):
-        yield Wait(tid, status.switches, "")
+        yield FileWait(tid, status.switches, "")
 
 
 def _is_a_file(thread: str, descriptor: int) -> bool:

@@ -40,6 +40,11 @@ class Status:
         return int(self.field("Tgid"))
 
     @property
+    def parent_id(self) -> int:
+        """Zero where the parent is outside the PID namespace of /proc."""
+        return int(self.field("PPid"))
+
+    @property
     def tracer(self) -> int:
         return int(self.field("TracerPid") or 0)
 

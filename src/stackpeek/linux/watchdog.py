@@ -15,7 +15,7 @@ from stackpeek.linux import ourselves, relay
 from stackpeek.linux.descriptor import Descriptor
 
 if TYPE_CHECKING:
-    from stackpeek.linux.stalls import Wait
+    from stackpeek.linux.stalls import FileWait
 
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _FEWEST_LOOKS = 4
@@ -78,7 +78,7 @@ class _Watch:
         # Looks are counted, so that the time for which we were suspended is not.
         self._most_looks = max(_FEWEST_LOOKS, round(seconds))
         self._period = seconds / self._most_looks
-        self._looks: dict[Wait, int] = {}
+        self._looks: dict[FileWait, int] = {}
         self._signals = 0
 
     def run(self) -> Stall:

@@ -47,7 +47,7 @@ def above(pid: int, procfs: str) -> Supervisor | None:
     with suppress(OSError):
         status = Status(f"{procfs}/{pid}/status")
         for _ in range(_DEEPEST):
-            if not (parent := status.numbers("PPid")[0]):
+            if not (parent := status.parent_id):
                 break
             status = Status(f"{procfs}/{parent}/status")
             found = _read(f"{procfs}/{parent}", status.name) or found
