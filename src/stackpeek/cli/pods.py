@@ -111,12 +111,13 @@ def answers(
 
 
 def _explain(routes: "Sequence[Route]") -> None:
+    from stackpeek.formats.phrases import first_few
+
     alike: dict[str, list[str]] = {}
     for route in routes:
         alike.setdefault(route.account, []).append(route.target.path)
     for account, paths in list(alike.items())[:_MOST_NOTES]:
-        more = f" and {len(paths) - _MOST_NAMED:,} more" * (len(paths) > _MOST_NAMED)
-        console.note(f"{', '.join(paths[:_MOST_NAMED])}{more}: {account}")
+        console.note(f"{first_few(paths, _MOST_NAMED)}: {account}")
     if rest := sum(map(len, list(alike.values())[_MOST_NOTES:])):
         console.note(f"the ways to {rest:,} more pods are not listed.")
     skipped = {name for route in routes for name in route.target.passed_over}

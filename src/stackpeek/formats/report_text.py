@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from stackpeek.formats.jobs.ranges import runs_of
+from stackpeek.formats.phrases import count, runs_of
 from stackpeek.formats.signatures import shorten
 from stackpeek.formats.stack_text import Style, shown_frames, stack_lines
 from stackpeek.formats.terminal import printable
@@ -36,9 +36,9 @@ def process_lines(
     inside = f" ({process.ns_pid} in its container)" if process.ns_pid != process.pid else ""
     what = "Core of process" if process.core else "Process"
     yield palette.heading(f"{what} {process.pid}{inside}: {command}")
-    counts = [_count(len(process.threads), "thread")]
+    counts = [count(len(process.threads), "thread")]
     if process.tasks is not None:
-        counts.append(_count(len(process.tasks), "suspended task"))
+        counts.append(count(len(process.tasks), "suspended task"))
     python = [f"Python {process.python}"] if process.python else []
     yield palette.faint(", ".join([*_standing(process), *python, *counts, "most recent call last"]))
     for finding in (*_crash(process), *_deadlocks(process)):
@@ -63,10 +63,6 @@ def _standing(process: Process) -> Iterator[str]:
         name = container.name or (container.id or "")[:12]
         yield " ".join(filter(None, (container.runtime, "container", name)))
         yield from [f"pod {container.pod}"] * bool(container.pod)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _crash(process: Process) -> Iterator[list[str]]:
@@ -162,7 +158,7 @@ def _tasks(tasks: Sequence[Task], style: Style) -> Iterator[list[str]]:
         groups.setdefault(key, []).append(task.name)
     for (kind, _, *lines), names in groups.items():
         noun = "task" if kind == "asyncio" else kind
-        title = noun.capitalize() if len(names) == 1 else _count(len(names), noun)
+        title = noun.capitalize() if len(names) == 1 else count(len(names), noun)
         yield [style.palette.heading(f"{title} {_some(names)}") + ": suspended", *lines]
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
 from stackpeek.formats.jobs.overview import Cohort, Overview, Variant
-from stackpeek.formats.jobs.ranges import runs_of
+from stackpeek.formats.phrases import runs_of
 from stackpeek.jobs import places
 from stackpeek.jobs.roles import roles_of
 from stackpeek.model import Frame, Group, Member, Process

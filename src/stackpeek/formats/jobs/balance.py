@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from stackpeek.formats.jobs.ranges import hosts_text, ranks_text, runs_of
+from stackpeek.formats.phrases import hosts_text, ranks_text, runs_of
 from stackpeek.formats.profiles.labels import Function
 from stackpeek.formats.terminal import Palette, printable
 from stackpeek.model import Profile

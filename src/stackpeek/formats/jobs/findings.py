@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 
 from stackpeek.formats.jobs.overview import Cohort, Overview
-from stackpeek.formats.jobs.ranges import hosts_text, ranks_text, runs_of
+from stackpeek.formats.phrases import count, hosts_text, ranks_text, runs_of
 from stackpeek.formats.signatures import shorten
 from stackpeek.model import Failure, Frame, Process
 
@@ -16,10 +16,6 @@ _FLIGHT_RECORDER = (
     "TORCH_FR_BUFFER_SIZE=2000 and TORCH_NCCL_DUMP_ON_TIMEOUT=1, and read its files with "
     "torchfrtrace."
 )
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def sentence(text: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from stackpeek.formats.jobs import findings
 from stackpeek.formats.jobs.overview import Cohort, Overview
+from stackpeek.formats.phrases import count
 from stackpeek.formats.report_text import process_lines
 from stackpeek.formats.stack_text import Style, stack_lines
 from stackpeek.formats.terminal import printable
@@ -84,4 +85,4 @@ def _listed(title: str, cohorts: Sequence[Cohort], style: Style) -> Iterator[str
 
 def _more(number: int, noun: str, style: Style) -> Iterator[str]:
     if number > 0:
-        yield style.palette.faint(f"  … and {findings.count(number, f'more {noun}')}")
+        yield style.palette.faint(f"  … and {count(number, f'more {noun}')}")

@@ -5,6 +5,7 @@ import re
 import time
 from typing import NamedTuple
 
+from stackpeek.formats.phrases import count
 from stackpeek.formats.signatures import shorten
 from stackpeek.formats.terminal import printable
 from stackpeek.model import Frame, Profile, Stack
@@ -61,13 +62,9 @@ def notes(profile: Profile) -> list[str]:
     return [printable(note) for note in profile.notes]
 
 
-def samples_text(count: int) -> str:
-    return f"{count:,} sample{'s' * (count != 1)}"
-
-
 def summary(profile: Profile, samples: int | None = None) -> str:
     """Such as "2,970 samples of CPU time at 99 Hz in 30.0 s"."""
-    text = samples_text(sum(s.samples for s in profile.stacks) if samples is None else samples)
+    text = count(sum(s.samples for s in profile.stacks) if samples is None else samples, "sample")
     if profile.clock:
         text += f" of {'CPU' if profile.clock == 'cpu' else 'wall-clock'} time"
     if profile.rate:

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 
 from stackpeek.errors import BadFileError
 from stackpeek.formats import text_files
+from stackpeek.formats.phrases import first_few
 from stackpeek.formats.profiles import folded, pprof_reader
 from stackpeek.model import Frame, Profile, Stack
 
 _REMEDY = "Give pprof or folded text, as from `stackpeek record -o FILE.pprof`"
+_MOST_TITLES = 3
 _BINARY = re.compile(rb"[\x00-\x08]")
 _JSON = re.compile(r'\s*(?:\{\s*"|\[\s*\{)')
 _MARKUP = re.compile(r"\s*<(?:!doctype|\?xml|html|svg)\b", re.IGNORECASE)
@@ -73,7 +75,7 @@ def merge(profiles: Sequence[Profile]) -> Profile:
     lengths = [profile.seconds for profile in sampled]
     return Profile(
         tuple(Stack(frames, n, process, thread) for (frames, process, thread), n in counts.items()),
-        ", ".join(titles[:3]) + (f" and {len(titles) - 3} more" if len(titles) > 3 else ""),
+        first_few(titles, _MOST_TITLES),
         clocks.pop() if len(clocks) == 1 else None,
         rate,
         min((profile.started for profile in profiles if profile.started), default=None),

@@ -4,7 +4,8 @@ import textwrap
 from collections import Counter
 from html import escape
 
-from stackpeek.formats.profiles import colors, labels
+from stackpeek.formats.phrases import count
+from stackpeek.formats.profiles import colors
 from stackpeek.formats.profiles.graph import Box, Graph, Path, boxes, graph_of
 from stackpeek.formats.profiles.table import clip
 from stackpeek.model import Profile
@@ -88,7 +89,7 @@ class _Panel:
             lines[path.places[box.depth]] += path.samples
         source = graph.places[lines.most_common(1)[0][0]].source or function.where
         share = box.samples / self._samples
-        tip = f"{labels.samples_text(box.samples)}, {share:.2%}"
+        tip = f"{count(box.samples, 'sample')}, {share:.2%}"
         color = colors.of_function(function)
         if graph.is_comparison:
             change = self.change(box)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from stackpeek.errors import NoSuchProcessError
+from stackpeek.formats.phrases import first_few
 from stackpeek.jobs.containers.records import SANDBOX
 from stackpeek.model import Container
 
@@ -69,6 +70,4 @@ def _label(container: Container) -> str:
 
 
 def _listed(labels: Iterable[str]) -> str:
-    ordered = sorted(labels)
-    rest = len(ordered) - _MOST_LISTED
-    return ", ".join(ordered[:_MOST_LISTED]) + f" and {rest} more" * (rest > 0)
+    return first_few(sorted(labels), _MOST_LISTED)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from stackpeek.errors import NoSuchProcessError, StackpeekError
+from stackpeek.formats.phrases import first_few
 from stackpeek.jobs.kubernetes.kubectl import Kubectl, Object
 from stackpeek.model import Failure
 
@@ -132,9 +133,8 @@ def _offer(name: str, others: list[str]) -> str:
     if not others:
         return "Name its namespace too, as NAMESPACE/NAME."
     alike = difflib.get_close_matches(name, others, _MOST_CANDIDATES, 0)
-    best = [*dict.fromkeys([*(other for other in others if name in other), *alike])]
-    more = f" and {len(others) - _MOST_CANDIDATES} more" * (len(others) > _MOST_CANDIDATES)
-    return f"Pods there: {', '.join(best[:_MOST_CANDIDATES])}{more}."
+    best_first = dict.fromkeys([*(other for other in others if name in other), *alike, *others])
+    return f"Pods there: {first_few(list(best_first), _MOST_CANDIDATES)}."
 
 
 def target_in(pod: Object, name: str | None) -> Target:

@@ -1,4 +1,4 @@
-"""Many ranks and hosts in a few words."""
+"""Many things in a few words: counts, lists, ranks and hosts."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,6 +6,15 @@ from itertools import groupby
 
 _MOST_PARTS = 8
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """Such as "a, b and 7 more"."""
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def runs_of(numbers: Iterable[int]) -> list[range]:

@@ -1,6 +1,6 @@
 import pytest
 
-from stackpeek.formats.jobs.ranges import hosts_text, ranks_text, runs_of
+from stackpeek.formats.phrases import count, first_few, hosts_text, ranks_text, runs_of
 
 
 @pytest.mark.parametrize(
@@ -19,3 +19,14 @@ def test_hosts_are_written_as_slurm_writes_them(hosts, text):
 
 def test_scattered_ranks_stay_short_and_are_counted():
     assert ranks_text(runs_of(range(0, 4096, 2))) == "2,048 ranks (0,2,4,6,8,10,12,14,…)"
+
+
+def test_a_count_agrees_with_its_noun():
+    assert count(1, "process") == "1 process"
+    assert count(2, "process") == "2 processes"
+    assert count(1200, "thread") == "1,200 threads"
+
+
+def test_a_long_list_says_how_many_it_leaves_out():
+    assert first_few(["a", "b"], 2) == "a, b"
+    assert first_few(["a", "b", "c"], 2) == "a, b and 1 more"
