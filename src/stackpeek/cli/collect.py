@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> int:
     if status is None or status < 0:
         cause = "was killed, perhaps for lack of memory" if status else "ran out of time"
         status, texts[output] = console.FAILED, bytearray()
-        texts[messages] += f"stackpeek: error: the collector {cause}.\n".encode()
+        texts[messages] += f"{console.ERROR}the collector {cause}.\n".encode()
     answer = Answer(name, status, bytes(texts[output]), texts[messages].decode(errors="replace"))
     for line in lines_of(answer):
         os.write(1, line)

@@ -3,22 +3,40 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
-from stackpeek.formats.terminal import printable
+from stackpeek.formats.terminal import Palette, printable, wants_color
 
 DONE, FAILED, WRONG_USAGE, PARTLY_DONE = 0, 1, 2, 3
+ERROR, WARNING = "stackpeek: error: ", "stackpeek: warning: "
 _MOST_MESSAGES = 20
 
 
+def exit_status(has_results: bool, has_failures: bool) -> int:
+    if not has_failures:
+        return DONE
+    return PARTLY_DONE if has_results else FAILED
+
+
+def palette(no_color: bool) -> Palette:
+    """For standard output."""
+    return Palette(wants_color(sys.stdout) and not no_color)
+
+
 def error(message: str) -> None:
-    print(f"stackpeek: error: {printable(message)}", file=sys.stderr)
+    print(ERROR + printable(message), file=sys.stderr)
 
 
 def warning(message: str) -> None:
-    print(f"stackpeek: warning: {printable(message)}", file=sys.stderr)
+    print(WARNING + printable(message), file=sys.stderr)
 
 
 def note(message: str) -> None:
     print(f"stackpeek: {printable(message)}", file=sys.stderr)
+
+
+def progress(text: str) -> None:
+    """One line on a terminal, which replaces the last. An empty one clears it."""
+    if sys.stderr.isatty():
+        print(f"\r{printable(text)}\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 def write(texts: Iterable[str]) -> None:

@@ -2,14 +2,13 @@
 
 import argparse
 import os
-import sys
 from typing import NamedTuple
 
 import stackpeek
 from stackpeek.api.options import checked_procfs
 from stackpeek.cli import arguments, console, patience, sources, targets
 from stackpeek.formats.modules import module_object, module_text
-from stackpeek.formats.terminal import Palette, wants_color
+from stackpeek.formats.terminal import Palette
 from stackpeek.jobs.targets import Targets, find
 from stackpeek.linux.abilities import Ability, abilities
 from stackpeek.linux.maps import parse_maps
@@ -86,7 +85,7 @@ def run(options: argparse.Namespace) -> int:
         }
         console.write(console.json_lines([document]))
     else:
-        palette = Palette(wants_color(sys.stdout) and not options.no_color)
+        palette = console.palette(options.no_color)
         who = (
             f"stackpeek {stackpeek.__version__} as uid {os.geteuid()} on Linux {os.uname().release}"
         )
@@ -97,9 +96,7 @@ def run(options: argparse.Namespace) -> int:
             console.write("\n" + module_text(module) for module in modules)
     for failure in failures:
         console.error(failure)
-    if failures:
-        return console.PARTLY_DONE if programs else console.FAILED
-    return console.DONE
+    return console.exit_status(bool(programs), bool(failures))
 
 
 def _ability_text(ability: Ability, palette: Palette) -> str:

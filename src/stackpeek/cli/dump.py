@@ -82,7 +82,7 @@ def run(options: argparse.Namespace) -> int:
     is_remote = remote.is_wanted(options)
     if options.when_stuck is None:
         if not is_remote:
-            targets.of(options)
+            targets.required(options)
         return _dump(options, DumpOutput(options, options.output))
     from stackpeek.cli import watch
 

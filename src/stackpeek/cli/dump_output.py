@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
 from stackpeek.cli import console
-from stackpeek.formats.terminal import Palette, wants_color
 from stackpeek.model import Report
 
 if TYPE_CHECKING:
@@ -72,9 +71,8 @@ class DumpOutput:
         from stackpeek.formats.stack_text import Style
 
         options = self._options
-        is_plain = options.no_color or self._file or self._kind == "html"
-        palette = Palette(wants_color(sys.stdout) and not is_plain)
-        style = Style(palette, not options.native_all, options.native_last)
+        is_plain = options.no_color or self._file is not None or self._kind == "html"
+        style = Style(console.palette(is_plain), not options.native_all, options.native_last)
         if self._kind == "text" and (len(report.processes) < 2 or options.no_group):
             return report_pieces(report, style)
         from stackpeek.formats.jobs import page, text

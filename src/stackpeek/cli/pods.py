@@ -71,7 +71,6 @@ def answers(
     words: Sequence[str],
     seconds: float,
     fan_out: "Callable[[Iterable[Launch]], Iterator[Answer]]",
-    show_progress: Callable[[str], None],
 ) -> "Iterator[Answer]":
     """A failure of the whole request is raised now, before any output."""
     from stackpeek.formats.jobs.parcel import Answer
@@ -95,7 +94,7 @@ def answers(
     label = labelled_dump if words[0] == "dump" else labelled_profile
 
     def run() -> "Iterator[Answer | None]":
-        with Visit(request, show_progress) as visit:
+        with Visit(request, console.progress) as visit:
             _explain([route for routes in visit.routes.values() for route in routes])
             yield None
             yield from (Answer(each.target, None, messages=each.message) for each in visit.failures)

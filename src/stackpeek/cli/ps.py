@@ -8,7 +8,6 @@ from contextlib import suppress
 from stackpeek.cli import arguments, console, targets
 from stackpeek.errors import NoSuchProcessError
 from stackpeek.formats.process_list import list_object, list_text
-from stackpeek.formats.terminal import Palette, wants_color
 from stackpeek.jobs.targets import Targets, find, find_in_time
 from stackpeek.model import Failure, Process
 
@@ -70,13 +69,11 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         console.write(console.json_lines([list_object(processes, failures)]))
     else:
-        palette = Palette(wants_color(sys.stdout) and not options.no_color)
+        palette = console.palette(options.no_color)
         width = os.get_terminal_size(sys.stdout.fileno()).columns if sys.stdout.isatty() else None
         console.write(list_text(processes, palette, width))
     _explain(processes, failures, named.is_empty)
-    if failures:
-        return console.PARTLY_DONE if processes else console.FAILED
-    return console.DONE
+    return console.exit_status(bool(processes), bool(failures))
 
 
 def _explain(processes: list[Process], failures: list[Failure], is_filtered: bool) -> None:

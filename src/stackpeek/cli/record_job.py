@@ -9,7 +9,6 @@ from stackpeek.model import Failure, Profile
 
 _FOR_EVER = 999_999
 _SECONDS_AFTER_CTRL_C = 25
-_WARNING = "stackpeek: warning: "
 
 
 def record(options: argparse.Namespace) -> tuple[Profile, list[Failure]]:
@@ -24,8 +23,7 @@ def record(options: argparse.Namespace) -> tuple[Profile, list[Failure]]:
     console.note("sampling on each node; Ctrl-C ends it")
     profiles, failures, warnings = [], [], []
     for answer in answers:
-        lines = answer.messages.splitlines()
-        warnings += [line.removeprefix(_WARNING) for line in lines if line.startswith(_WARNING)]
+        warnings += remote.messages_of(answer, console.WARNING)
         try:
             if answer.output:
                 profiles.append(saved.read(answer.output, f"the profile of {answer.name}"))

@@ -6,13 +6,11 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from stackpeek.cli import pods, targets
+from stackpeek.cli import console, pods, targets
 
 if TYPE_CHECKING:
     from stackpeek.formats.jobs.parcel import Answer
     from stackpeek.jobs.fanout import Launch
-
-_ERROR = "stackpeek: error: "
 
 
 def _words(text: str) -> list[str]:
@@ -83,46 +81,36 @@ def answers(
 ) -> "Iterator[Answer]":
     """Of `stackpeek WORDS` on each node. After Ctrl-C, they have `grace` seconds to answer."""
     if pods.are_wanted(options):
-        return pods.answers(
-            options, words, seconds, lambda each: _fan_out(each, seconds, grace), _show_progress
-        )
+        return pods.answers(options, words, seconds, lambda each: _fan_out(each, seconds, grace))
     return _fan_out(_launches(options, words, seconds), seconds, grace)
 
 
 def _fan_out(launches: "Iterable[Launch]", seconds: float, grace: float) -> "Iterator[Answer]":
-    import signal
-
     from stackpeek.jobs.fanout import Fanout
+    from stackpeek.linux import interrupts
 
     fanout = Fanout(launches, seconds)
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
-
-    def interrupt(*_: object) -> None:
-        fanout.finish_within(0 if fanout.was_interrupted else grace)
-
-    before = [signal.signal(number, interrupt) for number in numbers]
     answered = 0
-    try:
-        _show_progress(f"0 of {fanout.total:,} have answered")
-        for answer in fanout.answers():
-            answered += answer.status is not None
-            _show_progress("")
-            yield answer
-            _show_progress(f"{answered:,} of {fanout.total:,} have answered")
-    finally:
-        _show_progress("")
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, handler)
+    with interrupts.handled_by(
+        lambda: fanout.finish_within(0 if fanout.was_interrupted else grace)
+    ):
+        try:
+            console.progress(f"0 of {fanout.total:,} have answered")
+            for answer in fanout.answers():
+                answered += answer.status is not None
+                console.progress("")
+                yield answer
+                console.progress(f"{answered:,} of {fanout.total:,} have answered")
+        finally:
+            console.progress("")
 
 
-def _show_progress(text: str) -> None:
-    if sys.stderr.isatty():
-        print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
+def messages_of(answer: "Answer", prefix: str) -> list[str]:
+    lines = answer.messages.strip().splitlines()
+    return [line.removeprefix(prefix) for line in lines if line.startswith(prefix)]
 
 
 def complaint(answer: "Answer") -> str:
     """Why a collector has sent no result, as one line that starts with its name."""
-    lines = answer.messages.strip().splitlines() or ["it sent nothing."]
-    errors = [line.removeprefix(_ERROR) for line in lines if line.startswith(_ERROR)]
-    return f"{answer.name}: {(errors or lines)[-1]}"
+    lines = messages_of(answer, console.ERROR) or messages_of(answer, "") or ["it sent nothing."]
+    return f"{answer.name}: {lines[-1]}"

@@ -12,7 +12,6 @@ from stackpeek.formats.jobs.balance import Balance, balance_lines, balance_objec
 from stackpeek.formats.jobs.documents import holds_dumps
 from stackpeek.formats.profiles import choice, saved, table
 from stackpeek.formats.profiles.graph import Graph, comparison, graph_of
-from stackpeek.formats.terminal import Palette, wants_color
 from stackpeek.jobs.stragglers import balance_of
 from stackpeek.model import Profile
 
@@ -148,7 +147,7 @@ def _show(graph: Graph, balance: Balance | None, options: argparse.Namespace) ->
         document = table.table_object(graph, found, rows[: options.limit])
         console.write(console.json_lines([document | {"ranks": balance_object(balance)}]))
         return
-    palette = Palette(wants_color(sys.stdout) and not options.no_color)
+    palette = console.palette(options.no_color)
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     shown = rows[: options.limit or _ROWS]
     lines = [*table.heading_lines(graph, palette), ""]

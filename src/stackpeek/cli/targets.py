@@ -2,11 +2,12 @@
 
 import argparse
 import re
+from functools import cache
 
 from stackpeek.cli import arguments
 from stackpeek.jobs.targets import Targets, title
 
-__all__ = ["add_options", "given", "of", "title"]
+__all__ = ["add_options", "given", "required", "title"]
 
 
 def _name(text: str) -> str:
@@ -21,6 +22,7 @@ def _job(text: str) -> str:
     return text
 
 
+@cache
 def _job_number(text: str) -> int:
     """A task of an array, 123_4, has a number of its own that only Slurm knows."""
     if text.isdecimal():
@@ -71,7 +73,7 @@ def given(options: argparse.Namespace) -> Targets:
     )
 
 
-def of(options: argparse.Namespace) -> Targets:
+def required(options: argparse.Namespace) -> Targets:
     targets = given(options)
     if targets.is_empty:
         command = ", or a command after --" * ("COMMAND" in (options.parser.usage or ""))

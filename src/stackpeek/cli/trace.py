@@ -5,7 +5,6 @@ import sys
 from itertools import islice
 
 from stackpeek.cli import arguments, console, patience, sampling
-from stackpeek.formats.terminal import Palette, wants_color
 from stackpeek.profile.settings import Settings
 
 _EXAMPLES = """\
@@ -36,7 +35,7 @@ def run(options: argparse.Namespace) -> int:
     from stackpeek.formats.stack_text import Style
     from stackpeek.formats.trace import event_object, event_text
 
-    style = Style(Palette(wants_color(sys.stdout) and not options.no_color), not options.native_all)
+    style = Style(console.palette(options.no_color), not options.native_all)
     settings = Settings(
         options.rate,
         "bpf",

@@ -20,7 +20,7 @@ _WHERE = "--when-stuck watches this machine, so start it on one where ranks run.
 
 def run(options: argparse.Namespace, dump: Callable[[DumpOutput], int]) -> int:
     """Until the targets have ended. `dump` dumps them, on other nodes too."""
-    named = targets.of(options)
+    named = targets.required(options)
     _prepare(options.output)
     context = make_context(BinaryCache(), (), False, False, options.procfs)
     stillness = Stillness(context, options.when_stuck, options.timeout, options.stop != "never")

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import signal
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -13,11 +12,12 @@ from stackpeek.jobs.kubernetes.ephemeral import Ephemerals, Standby
 from stackpeek.jobs.kubernetes.kubectl import Kubectl
 from stackpeek.jobs.kubernetes.nodes import NodeCollectors
 from stackpeek.jobs.kubernetes.routes import NO_IMAGE, Route, Via, route_to
+from stackpeek.linux import interrupts
 from stackpeek.model import Failure
 
 _T = TypeVar("_T")
 _LONGEST_PATIENCE = 3600
-_PODS_IN_A_SECOND = 5  # each takes two starts of kubectl on this machine
+_PODS_IN_A_SECOND = 5  # each takes two starts of kubectl
 
 
 class Request(NamedTuple):
@@ -68,18 +68,11 @@ class Visit:
         # A shared request may fail after all who waited for it have given up.
         loop.set_exception_handler(lambda *_: None)
         task = loop.create_task(work)
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
-        before = [
-            signal.signal(n, lambda *_: loop.call_soon_threadsafe(task.cancel)) for n in numbers
-        ]
-        try:
-            return loop.run_until_complete(task)
-        except asyncio.CancelledError:
-            raise KeyboardInterrupt from None
-        finally:
-            for number, handler in zip(numbers, before, strict=True):
-                signal.signal(number, handler)
+        with interrupts.handled_by(lambda: loop.call_soon_threadsafe(task.cancel)):
+            try:
+                return loop.run_until_complete(task)
+            except asyncio.CancelledError:
+                raise KeyboardInterrupt from None
 
     async def _prepare(self) -> None:
         request = self._request
