@@ -9,7 +9,7 @@ from stackpeek.cli import console
 from stackpeek.model import Report
 
 if TYPE_CHECKING:
-    from stackpeek.jobs.merge import Source
+    from stackpeek.jobs.merge import Delivery
 
 _Kind = Literal["text", "json", "html"]
 
@@ -43,14 +43,14 @@ class DumpOutput:
     def show(self, report: Report) -> int:
         return self._conclude(self._passed_on(self._pieces(report)), report)
 
-    def show_merged(self, sources: "Iterable[Source]") -> int:
+    def show_merged(self, deliveries: "Iterable[Delivery]") -> int:
         from stackpeek.jobs.merge import Merger
 
         merger = Merger()
         if self._kind == "json":
-            return self._conclude(self._passed_on(merger.json_pieces(sources)), merger.report)
-        for source in sources:
-            merger.add(source)
+            return self._conclude(self._passed_on(merger.json_pieces(deliveries)), merger.report)
+        for delivery in deliveries:
+            merger.add(delivery)
         processes = sorted(merger.report.processes, key=lambda p: (p.rank is None, p.rank))
         return self.show(merger.report._replace(processes=tuple(processes)))
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from stackpeek.cli import console, remote
 from stackpeek.cli.input_files import Input
 from stackpeek.formats.jobs.documents import Flaw, documents
-from stackpeek.jobs.merge import Source
+from stackpeek.jobs.merge import Delivery
 from stackpeek.model import Failure
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _LONGEST_QUOTE = 200
 
 
-def from_collectors(options: argparse.Namespace) -> Iterator[Source]:
+def from_collectors(options: argparse.Namespace) -> Iterator[Delivery]:
     # Half the time, so that one process on a dead file system does not cost its node's answer.
     words = ["dump", "--json", f"--timeout={options.timeout / 2:f}"]
     words += [f"--repeat={options.repeat}", f"--interval={options.interval:f}"]
@@ -38,7 +38,7 @@ def from_collectors(options: argparse.Namespace) -> Iterator[Source]:
     return map(_answered, remote.answers(options, words, seconds))
 
 
-def _answered(answer: "Answer") -> Source:
+def _answered(answer: "Answer") -> Delivery:
     document = next(documents([answer.output.decode(errors="replace")]), None)
     if not isinstance(document, dict):
         return Failure(answer.name, remote.complaint(answer))
@@ -51,7 +51,7 @@ def _answered(answer: "Answer") -> Source:
     return answer.name, document
 
 
-def from_files(inputs: Iterable[Input]) -> Iterator[Source]:
+def from_files(inputs: Iterable[Input]) -> Iterator[Delivery]:
     for each in inputs:
         name = each.name
         try:
@@ -62,7 +62,7 @@ def from_files(inputs: Iterable[Input]) -> Iterator[Source]:
             yield Failure(name, f"cannot read {name}: {cause}.")
 
 
-def _in_file(name: str, lines: io.TextIOBase) -> Iterator[Source]:
+def _in_file(name: str, lines: io.TextIOBase) -> Iterator[Delivery]:
     stray: list[Flaw] = []
     is_empty = True
     for found in documents(lines):

@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+SHORT_ID = 12
+"""The digits of a container's id that Docker shows."""
+
 _MOST_PARTS = 8
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)")
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from stackpeek.formats.phrases import SHORT_ID
 from stackpeek.formats.terminal import Palette, printable
 from stackpeek.model import Container, Failure, Process
 
 FORMAT = 1
-_SHORT_ID = 12
 _NARROWEST_COMMAND = 20
 
 
@@ -47,7 +47,7 @@ _COLUMNS: dict[str, Callable[[Process], object]] = {
     "INSIDE": lambda p: p.ns_pid if p.ns_pid != p.pid else None,
     "RUNTIME": lambda p: _container(p).runtime,
     "POD": lambda p: _container(p).pod,
-    "CONTAINER": lambda p: _container(p).name or (_container(p).id or "")[:_SHORT_ID] or None,
+    "CONTAINER": lambda p: _container(p).name or (_container(p).id or "")[:SHORT_ID] or None,
     "JOB": lambda p: p.slurm_job,
     "RANK": _rank,
     "PYTHON": lambda p: p.python or ("?" if p.warnings else None),

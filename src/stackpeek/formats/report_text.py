@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from stackpeek.formats.phrases import count, runs_of
+from stackpeek.formats.phrases import SHORT_ID, count, runs_of
 from stackpeek.formats.signatures import shorten
 from stackpeek.formats.stack_text import Style, shown_frames, stack_lines
 from stackpeek.formats.terminal import printable
@@ -60,7 +60,7 @@ def _standing(process: Process) -> Iterator[str]:
         role = "Rank" if process.helper_of is None else "Helper of rank"
         yield f"{role} {process.rank}{size}" + f" on {process.host}" * bool(process.host)
     if container := process.container:
-        name = container.name or (container.id or "")[:12]
+        name = container.name or (container.id or "")[:SHORT_ID]
         yield " ".join(filter(None, (container.runtime, "container", name)))
         yield from [f"pod {container.pod}"] * bool(container.pod)
 

@@ -8,7 +8,7 @@ from stackpeek.formats.report_reader import Object, ProcessReader
 from stackpeek.jobs.grouping import groups_of, overview_of
 from stackpeek.model import Failure, Process, Report
 
-Source = tuple[str, Object] | Failure
+Delivery = tuple[str, Object] | Failure
 """A document with the name of where it came from, or why there is none."""
 
 
@@ -23,12 +23,12 @@ class Merger:
     def report(self) -> Report:
         return Report(tuple(self._processes), tuple(self._errors))
 
-    def add(self, source: Source) -> list[Object]:
+    def add(self, delivery: Delivery) -> list[Object]:
         """Gives the document's processes, or none if it is damaged."""
-        if isinstance(source, Failure):
-            self._errors.append(source)
+        if isinstance(delivery, Failure):
+            self._errors.append(delivery)
             return []
-        name, document = source
+        name, document = delivery
         try:
             report_reader.check_format(document)
             objects = list(document["processes"])
@@ -50,10 +50,10 @@ class Merger:
             self._processes.append(process)
         return is_new
 
-    def json_pieces(self, sources: Iterable[Source]) -> Iterator[str]:
+    def json_pieces(self, deliveries: Iterable[Delivery]) -> Iterator[str]:
         """Each process is passed on as it came, also with fields that a later release has added."""
         yield f'{{"format": {report_json.FORMAT}, "processes": ['
-        objects = (each for source in sources for each in self.add(source))
+        objects = (each for delivery in deliveries for each in self.add(delivery))
         yield from (", " * bool(index) + json.dumps(each) for index, each in enumerate(objects))
         groups = groups_of(overview_of(self._processes)) if len(self._processes) > 1 else ()
         rest = report_json.report_object(Report((), tuple(self._errors), groups))

@@ -3,11 +3,10 @@
 from collections.abc import Collection, Iterable
 
 from stackpeek.errors import NoSuchProcessError
-from stackpeek.formats.phrases import first_few
+from stackpeek.formats.phrases import SHORT_ID, first_few
 from stackpeek.jobs.containers.records import SANDBOX
 from stackpeek.model import Container
 
-_SHORT_ID = 12
 _MOST_LISTED = 20
 
 
@@ -34,7 +33,7 @@ def container_named(name: str, running: Collection[Container], where: str) -> Co
     found = [c for c in running if c.id == name] or [c for c in running if c.name == name]
     if not found:
         found = [c for c in running if name and (c.id or "").startswith(name)]
-        if not found or len(name) < _SHORT_ID:
+        if not found or len(name) < SHORT_ID:
             found = _by_client(name, running, is_a_prefix=bool(found)) or found
     if len(found) == 1:
         return found[0]
@@ -64,7 +63,7 @@ def _by_client(name: str, running: Collection[Container], is_a_prefix: bool) -> 
 
 
 def _label(container: Container) -> str:
-    short = (container.id or "")[:_SHORT_ID]
+    short = (container.id or "")[:SHORT_ID]
     pod = f" in {container.pod}" if container.pod else ""
     return f"{container.name}{pod} ({short})" if container.name else short
 

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from stackpeek.errors import StackpeekError
-from stackpeek.linux import namespaces, raw_calls, rights
-from stackpeek.linux.descriptor import open_path, read_file
+from stackpeek.linux import cgroups, namespaces, raw_calls, rights
+from stackpeek.linux.descriptor import open_path
 from stackpeek.linux.status import Status
 
 _SECONDS_TO_LISTEN = 5
@@ -85,6 +85,4 @@ def check(container_id: str) -> dict[str, object]:
 
 
 def _is_in(status: Status, container_id: str) -> bool:
-    with suppress(OSError):
-        return os.fsencode(container_id) in read_file(f"/proc/{status.process_id}/cgroup")
-    return False
+    return any(container_id in path for path in cgroups.paths_of(f"/proc/{status.process_id}"))
