@@ -4,6 +4,7 @@ import pytest
 
 from stackpeek import StackpeekError
 from stackpeek.jobs.kubernetes.ephemeral import Ids, likely_ids, security_context
+from stackpeek.jobs.kubernetes.kubectl import cause_in
 from stackpeek.jobs.kubernetes.pods import target_in
 
 RUNNING = {"state": {"running": {}}, "containerID": "cri-o://abc"}
@@ -56,3 +57,21 @@ def test_only_root_gets_the_capabilities_of_its_container():
     as_root, as_user = (security_context(target, Ids(uid, 0)) for uid in (0, 1000))
     assert (as_root["capabilities"], as_user["capabilities"]) == (capabilities, {"drop": ["ALL"]})
     assert as_user["seLinuxOptions"] == {"level": "s0:c1"}
+
+
+def test_the_ids_that_were_found_last_count():
+    earlier = [
+        {
+            "name": f"stackpeek-ids-{uid}",
+            "targetContainerName": "main",
+            "securityContext": {"runAsUser": uid, "runAsGroup": 2},
+        }
+        for uid in (1000, 2000)
+    ]
+    assert likely_ids(single({}, ephemeralContainers=earlier)) == (2000, 2)
+
+
+def test_a_failed_exec_gives_the_words_of_its_command():
+    status = "command terminated with exit code 1"
+    assert cause_in(f"No module named stackpeek.\n{status}\n") == "No module named stackpeek"
+    assert cause_in(status) == status

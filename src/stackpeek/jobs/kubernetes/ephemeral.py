@@ -34,7 +34,7 @@ class Standby(NamedTuple):
 
 def likely_ids(target: Target) -> Ids:
     """Only recent runtimes report an image's USER, so this may be a guess."""
-    for earlier in target.pod["spec"].get("ephemeralContainers", ()):
+    for earlier in reversed(target.pod["spec"].get("ephemeralContainers", ())):
         is_known = earlier["name"].startswith(_WITH_KNOWN_IDS)
         if is_known and earlier.get("targetContainerName") == target.name:
             theirs = earlier.get("securityContext", {})
@@ -80,10 +80,10 @@ class Ephemerals:
     async def start(self, target: Target) -> Standby:
         """Errors complete "an ephemeral container"."""
         ids = likely_ids(target)
-        if ids.uid == 0 and target.spec.get("securityContext", {}).get("privileged"):
-            raise StackpeekError("cannot read root in a privileged container.")
         # Anyone can see a process's ids, so a wrong guess finds the right ones.
         for prefix in (_WITH_LIKELY_IDS, _WITH_KNOWN_IDS):
+            if ids.uid == 0 and target.spec.get("securityContext", {}).get("privileged"):
+                raise StackpeekError("cannot read root in a privileged container.")
             standby = Standby(target, prefix + secrets.token_hex(4), ids)
             await self._add(standby)
             await self._until_running(standby)
@@ -91,9 +91,9 @@ class Ephemerals:
             if refusal is None:
                 return standby
             await self.release([standby])
-            if found in (None, ids):
+            if found is None or found == ids:
                 break
-            ids = found or ids
+            ids = found
         raise StackpeekError(f"is not enough: {refusal}.")
 
     async def release(self, standbys: Iterable[Standby]) -> None:
@@ -168,6 +168,8 @@ class Ephemerals:
         are_many = len(self._starting) > _MOST_NAMES
         await asyncio.sleep(_LONG_PAUSE if are_many else _PAUSE)
         names = {s.target.pod_name for s in self._starting if s.target.namespace == namespace}
+        if not names:  # all have given up, and a request without names would list every pod
+            return {}
         pods = await self._kubectl.pods(namespace, *(names if len(names) <= _MOST_NAMES else ()))
         return {path_of(pod): pod for pod in pods}
 

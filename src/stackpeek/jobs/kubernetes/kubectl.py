@@ -15,8 +15,16 @@ from stackpeek.errors import StackpeekError
 Object = dict[str, Any]
 """A resource, or a part of one, as the API gives it."""
 
+_EXIT_STATUS = "command terminated with exit code"
 _AT_ONCE = 16
 _LONGEST_TURN = 3
+
+
+def cause_in(messages: str) -> str:
+    """After a command's own words, `kubectl exec` adds a line that has only the exit status."""
+    lines = messages.strip().splitlines()
+    telling = [line for line in lines if line and not line.startswith(_EXIT_STATUS)]
+    return (telling or lines or [""])[-1].rstrip(".")
 
 
 class Kubectl:
@@ -59,8 +67,8 @@ class Kubectl:
                 await call.wait()
                 raise
         if call.returncode:
-            lines = os.fsdecode(messages).strip().splitlines() or [f"status {call.returncode}"]
-            raise StackpeekError(f"kubectl {arguments[0]} failed: {lines[-1].rstrip('.')}.")
+            cause = cause_in(os.fsdecode(messages)) or f"status {call.returncode}"
+            raise StackpeekError(f"kubectl {arguments[0]} failed: {cause}.")
         return os.fsdecode(output)
 
     async def pods(self, namespace: str | None, *which: str) -> list[Object]:
