@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from stackpeek.errors import BadFileError
-from stackpeek.formats.terminal import printable
+from stackpeek.formats.terminal import Palette, printable, wants_color
 
 DONE, FAILED, WRONG_USAGE, PARTLY_DONE = 0, 1, 2, 3
+ERROR, WARNING = "stackpeek: error: ", "stackpeek: warning: "
 _MOST_MESSAGES = 20
 _SECONDS_FOR_READER = 1
 _awaited: list[Sequence[int]] = []
@@ -30,16 +31,33 @@ def tell(text: str) -> None:
         abandon(2)
 
 
+def exit_status(has_results: bool, has_failures: bool) -> int:
+    if not has_failures:
+        return DONE
+    return PARTLY_DONE if has_results else FAILED
+
+
+def palette(no_color: bool) -> Palette:
+    """For standard output."""
+    return Palette(wants_color(sys.stdout) and not no_color)
+
+
 def error(message: str) -> None:
-    tell(f"stackpeek: error: {printable(message)}\n")
+    tell(f"{ERROR}{printable(message)}\n")
 
 
 def warning(message: str) -> None:
-    tell(f"stackpeek: warning: {printable(message)}\n")
+    tell(f"{WARNING}{printable(message)}\n")
 
 
 def note(message: str) -> None:
     tell(f"stackpeek: {printable(message)}\n")
+
+
+def progress(text: str) -> None:
+    """One line on a terminal, which replaces the last. An empty one clears it."""
+    if sys.stderr is not None and sys.stderr.isatty():
+        tell(f"\r{printable(text)}\x1b[K")
 
 
 def write(texts: Iterable[str]) -> None:

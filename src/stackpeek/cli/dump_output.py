@@ -1,16 +1,14 @@
 """Showing dumps, as text, JSON or a page, on standard output or in a file."""
 
 import argparse
-import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
 from stackpeek.cli import console
-from stackpeek.formats.terminal import Palette, wants_color
 from stackpeek.model import Report
 
 if TYPE_CHECKING:
-    from stackpeek.jobs.merge import Source
+    from stackpeek.jobs.merge import Delivery
 
 _Kind = Literal["text", "json", "html"]
 
@@ -44,14 +42,14 @@ class DumpOutput:
     def show(self, report: Report) -> int:
         return self._conclude(self._passed_on(self._pieces(report)), report)
 
-    def show_merged(self, sources: "Iterable[Source]") -> int:
+    def show_merged(self, deliveries: "Iterable[Delivery]") -> int:
         from stackpeek.jobs.merge import Merger
 
         merger = Merger()
         if self._kind == "json":
-            return self._conclude(self._passed_on(merger.json_pieces(sources)), merger.report)
-        for source in sources:
-            merger.add(source)
+            return self._conclude(self._passed_on(merger.json_pieces(deliveries)), merger.report)
+        for delivery in deliveries:
+            merger.add(delivery)
         processes = sorted(merger.report.processes, key=lambda p: (p.rank is None, p.rank))
         return self.show(merger.report._replace(processes=tuple(processes)))
 
@@ -71,9 +69,8 @@ class DumpOutput:
         from stackpeek.formats.stack_text import Style
 
         options = self._options
-        is_plain = options.no_color or self._file or self._kind == "html"
-        palette = Palette(wants_color(sys.stdout) and not is_plain)
-        style = Style(palette, not options.native_all, options.native_last)
+        is_plain = options.no_color or self._file is not None or self._kind == "html"
+        style = Style(console.palette(is_plain), not options.native_all, options.native_last)
         if self._kind == "text" and (len(report.processes) < 2 or options.no_group):
             return report_pieces(report, style)
         from stackpeek.jobs.grouping import overview_of

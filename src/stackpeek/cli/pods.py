@@ -71,7 +71,6 @@ def answers(
     words: Sequence[str],
     seconds: float,
     fan_out: "Callable[[Iterable[Launch]], Iterator[Answer]]",
-    show_progress: Callable[[str], None],
 ) -> "Iterator[Answer]":
     """A failure of the whole request is raised now, before any output."""
     from stackpeek.formats.jobs.parcel import Answer
@@ -95,7 +94,7 @@ def answers(
     label = labelled_dump if words[0] == "dump" else labelled_profile
 
     def run() -> "Iterator[Answer | None]":
-        with Visit(request, show_progress) as visit:
+        with Visit(request, console.progress) as visit:
             _explain([route for routes in visit.routes.values() for route in routes])
             yield None
             yield from (Answer(each.target, None, messages=each.message) for each in visit.failures)
@@ -111,12 +110,13 @@ def answers(
 
 
 def _explain(routes: "Sequence[Route]") -> None:
+    from stackpeek.formats.phrases import first_few
+
     alike: dict[str, list[str]] = {}
     for route in routes:
         alike.setdefault(route.account, []).append(route.target.path)
     for account, paths in list(alike.items())[:_MOST_NOTES]:
-        more = f" and {len(paths) - _MOST_NAMED:,} more" * (len(paths) > _MOST_NAMED)
-        console.note(f"{', '.join(paths[:_MOST_NAMED])}{more}: {account}")
+        console.note(f"{first_few(paths, _MOST_NAMED)}: {account}")
     if rest := sum(map(len, list(alike.values())[_MOST_NOTES:])):
         console.note(f"the ways to {rest:,} more pods are not listed.")
     skipped = {name for route in routes for name in route.target.passed_over}

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from stackpeek.linux.descriptor import read_file
-from stackpeek.linux.namespaces import procfs_is_ours
+from stackpeek.linux.namespaces import process_ids, procfs_is_ours
 from stackpeek.linux.neighbors import Neighbors
 from stackpeek.linux.process import LiveProcess
 from stackpeek.linux.status import Status
@@ -101,10 +101,10 @@ class OpenFiles:
 
     def _members(self, session: int) -> list[Status]:
         members = []
-        for name in filter(str.isdigit, os.listdir(self._procfs)):
+        for pid in process_ids(self._procfs):
             with suppress(OSError):
-                if os.getsid(int(name)) == session:
-                    members.append(Status(f"{self._procfs}/{name}/status"))
+                if os.getsid(pid) == session:
+                    members.append(Status(f"{self._procfs}/{pid}/status"))
         return members[:_MOST_RELATIVES]
 
     def _ends_of(self, processes: list[Status]) -> _Ends:
@@ -135,7 +135,7 @@ class OpenFiles:
             if len(family) < _MOST_RELATIVES:
                 family += self.children(member.process_id)
         with suppress(OSError):
-            parent = Status(f"{self._procfs}/{own.field('PPid') if own else 0}/status")
+            parent = Status(f"{self._procfs}/{own.parent_id if own else 0}/status")
             siblings = self._neighbors.once(self.children, parent.process_id)
             family += [parent, *(s for s in siblings if s.process_id != self._process.pid)]
         return family[:_MOST_RELATIVES]
