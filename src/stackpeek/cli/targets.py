@@ -55,6 +55,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--children", "--subprocesses", "-s", action="store_true", help="also their descendants"
     )
     group.add_argument("--all", action="store_true", help="every process in sight")
+    group.add_argument("--if-running", action="store_true", help=argparse.SUPPRESS)
 
 
 def given(options: argparse.Namespace) -> Targets:
@@ -70,6 +71,7 @@ def given(options: argparse.Namespace) -> Targets:
         children=options.children,
         ns_pid=options.ns_pid,
         everything=options.all,
+        if_running=options.if_running,
     )
 
 

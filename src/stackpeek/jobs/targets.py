@@ -24,10 +24,12 @@ class Targets(NamedTuple):
     ns_pid: int | None = None
     everything: bool = False
     slurm_step: int | None = None
+    if_running: bool = False
+    """For a collector: `containers` are whole ids, and some may have ended by now."""
 
     @property
     def is_empty(self) -> bool:
-        return self._replace(children=False) == Targets()
+        return self._replace(children=False, if_running=False) == Targets()
 
 
 def find(targets: Targets, procfs: str) -> list[int]:
@@ -111,7 +113,7 @@ def _resolve(targets: Targets, procfs: str) -> "tuple[list[int], Selection | Non
     if targets.containers or targets.pods:
         from stackpeek.jobs.containers.selection import Selection
 
-        selection = Selection(targets.containers, targets.pods, procfs)
+        selection = Selection(targets.containers, targets.pods, procfs, targets.if_running)
     if targets.ns_pid is None:
         return list(targets.pids), selection
     picked = [namespaces.to_host(targets.ns_pid, pid, procfs) for pid in targets.pids]

@@ -12,7 +12,7 @@ import pytest
 from tests.rigs import kubernetes, manual
 from tests.rigs.kubernetes import COLLECTOR_IMAGE, NODE, USER_IMAGE, container, pod
 from tests.rigs.targets import wait_until
-from tests.rigs.tool import names
+from tests.rigs.tool import Tool, names
 
 MANIFEST = Path(__file__).parents[3] / "deploy/kubernetes.yaml"
 AS_ENGINEER = ("--context", "engineer")
@@ -25,6 +25,7 @@ RESTRICTED = {
     "seccompProfile": {"type": "RuntimeDefault"},
 }
 AS_1000 = RESTRICTED | {"runAsUser": 1000, "runAsGroup": 1001}
+BRIEF = {"restartPolicy": "Never", "terminationGracePeriodSeconds": 1}
 
 
 def waiting_in(function, before=""):
@@ -62,6 +63,10 @@ def cluster(module_folder, pristine_root):
         pod("strict/by-image", container("main", waiting_in("serve"), RESTRICTED, USER_IMAGE)),
         pod("strict/closed", container("main", waiting_in("keep_keys", undumpable), AS_1000)),
         pod("strict/stalled", container("main", waiting_in("stall"), AS_1000)),
+        *(
+            pod(f"strict/{name}", container("main", waiting_in(name), AS_1000), **BRIEF)
+            for name in ("brief", "doomed", "replaced")
+        ),
         pod("usual/root", container("main", waiting_in("serve"))),
     ]
     with kubernetes.cluster(module_folder, pristine_root) as cluster:
@@ -265,6 +270,55 @@ def test_pods_that_are_pending_missing_or_hung_cost_a_line_each(cluster):
     assert "is Pending (Unschedulable)" in errors["strict/unplaced"]
     assert "no such pod" in errors["strict/absent"]
     assert messages.count("stackpeek: error: ") == 3
+
+
+def interfered_with(cluster, folder, verb, script):
+    """The tool, with a kubectl that runs `script` before its first call of this verb."""
+    wrapper = folder / "kubectl"
+    wrapper.write_text(
+        f"""#!/bin/sh
+PATH=${{PATH#*:}}
+case " $* " in *" {verb} "*) if mkdir {folder}/done 2>/dev/null; then {{ {script}; }} >&2; fi;; esac
+exec kubectl "$@"
+"""
+    )
+    wrapper.chmod(0o755)
+    return Tool(*cluster.tool.launcher, f"PATH={folder}:{cluster.enclosure.environment['PATH']}")
+
+
+def test_a_pod_that_ends_does_not_cost_the_others_on_its_node(cluster, folder):
+    tool = interfered_with(cluster, folder, "exec", "kubectl delete pod -n strict brief")
+    pods = "--pod=strict/brief", "--pod=strict/train-3"
+    (document,) = tool.lines("dump", *pods, "--via=node", *AS_ENGINEER, status=3)
+    assert [process["rank"] for process in document["processes"]] == [3]
+    (error,) = document["errors"]
+    assert "nothing came from strict/brief" in error["message"]
+
+
+def test_a_pod_that_ends_while_its_collector_starts_costs_no_time_out(cluster, folder):
+    script = 'kubectl "$@"; kubectl delete pod -n strict doomed; exit'
+    tool = interfered_with(cluster, folder, "patch", script)
+    error = tool.error("dump", "--pod=strict/doomed", "--timeout=1000", *WITH_IMAGE)
+    assert "the pod has ended meanwhile" in error
+
+
+def test_a_later_pod_of_the_same_name_gets_no_collector(cluster, folder):
+    later = pod("strict/replaced", container("main", waiting_in("serve"), AS_1000))
+    (folder / "later.json").write_text(json.dumps(later))
+    script = f"kubectl delete pod -n strict replaced; kubectl create -f {folder}/later.json"
+    tool = interfered_with(cluster, folder, "patch", script)
+    error = tool.error("dump", "--pod=strict/replaced", "--via=ephemeral", *WITH_IMAGE)
+    assert "was refused" in error
+    assert not added_to(cluster, "strict/replaced")
+
+
+def test_one_failed_look_at_the_starting_containers_is_borne(cluster, folder):
+    script = f"rmdir {folder}/done; [ -e {folder}/asked -a ! -e {folder}/failed ] && "
+    script += f"touch {folder}/failed && exit 1; touch {folder}/asked"
+    tool = interfered_with(cluster, folder, "get", script)
+    (document,) = tool.lines("dump", "--pod=strict/train-3", "--via=ephemeral", *WITH_IMAGE)
+    assert (folder / "failed").exists()
+    assert [process["rank"] for process in document["processes"]] == [3]
 
 
 def test_the_manuals_commands_work(cluster, folder):

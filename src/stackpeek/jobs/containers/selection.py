@@ -14,7 +14,9 @@ _SECONDS_TO_ENTER = 2.0  # a runtime starts a process first, and then moves it i
 
 
 class Selection:
-    def __init__(self, names: Sequence[str], pods: Sequence[str], procfs: str) -> None:
+    def __init__(
+        self, names: Sequence[str], pods: Sequence[str], procfs: str, if_running: bool
+    ) -> None:
         """With `pods`, the `names` are sought in each of those."""
         self._procfs = procfs
         self._containers = Containers(procfs)
@@ -29,7 +31,9 @@ class Selection:
             inside = [container for container in running if container.pod == pod]
             found = [choice.container_named(name, inside, f"in pod {pod}").name for name in names]
             self._chosen += [Container(None, None, name, pod) for name in found or [None]]
-        if not pods:
+        if if_running:
+            self._chosen = [container for container in running if container.id in names]
+        elif not pods:
             self._chosen = [choice.container_named(n, running, "on this machine") for n in names]
 
     def _look(self) -> None:

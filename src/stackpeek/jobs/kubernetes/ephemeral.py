@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from stackpeek.errors import StackpeekError
+from stackpeek.errors import NoSuchProcessError, StackpeekError
 from stackpeek.jobs.kubernetes.kubectl import Kubectl, Object
-from stackpeek.jobs.kubernetes.pods import Target, path_of, state_of
+from stackpeek.jobs.kubernetes.pods import Target, state_of
 
 _WITH_LIKELY_IDS, _WITH_KNOWN_IDS = "stackpeek-", "stackpeek-ids-"
 _NOBODY = 65534
@@ -17,6 +17,10 @@ _ON_ITS_WAY = (None, "ContainerCreating", "PodInitializing")
 _PAUSE, _LONG_PAUSE = 0.25, 1.0
 _SECONDS_TO_RELEASE = 5
 _MOST_NAMES = 10
+_MOST_FAILED_LOOKS = 3
+
+_Pods = dict[str, Object | None]
+"""By uid. None for one that is gone."""
 
 
 class Ids(NamedTuple):
@@ -75,10 +79,10 @@ class Ephemerals:
         self.unfinished: dict[str, Standby] = {}
         self._overdue: set[str] = set()
         self._starting: list[Standby] = []
-        self._looks: dict[str, asyncio.Task[dict[str, Object]]] = {}
+        self._looks: dict[str, asyncio.Task[_Pods]] = {}
 
     async def start(self, target: Target) -> Standby:
-        """Errors complete "an ephemeral container"."""
+        """Errors complete "an ephemeral container", except for a NoSuchProcessError."""
         ids = likely_ids(target)
         # Anyone can see a process's ids, so a wrong guess finds the right ones.
         for prefix in (_WITH_LIKELY_IDS, _WITH_KNOWN_IDS):
@@ -122,7 +126,10 @@ class Ephemerals:
             "command": ["stackpeek", "standby", "wait", standby.name, f"{self._patience:g}"],
             "securityContext": security_context(target, standby.ids),
         }
-        patch = json.dumps({"spec": {"ephemeralContainers": [spec]}})
+        # With its uid, the change cannot reach a later pod of the same name.
+        patch = json.dumps(
+            {"metadata": {"uid": target.uid}, "spec": {"ephemeralContainers": [spec]}}
+        )
         change = "patch", "pod", target.pod_name, "--subresource=ephemeralcontainers", "-p", patch
         self.unfinished[standby.name] = standby  # the call may take effect and be interrupted
         try:
@@ -140,9 +147,13 @@ class Ephemerals:
         finally:
             self._starting.remove(standby)
 
-    def _has_started(self, standby: Standby, pods: dict[str, Object]) -> bool:
-        pod = pods.get(standby.target.path, {})
-        statuses = pod.get("status", {}).get("ephemeralContainerStatuses", ())
+    def _has_started(self, standby: Standby, pods: _Pods) -> bool:
+        if standby.target.uid not in pods:  # it came after the request had been made
+            return False
+        pod = pods[standby.target.uid]
+        if pod is None or pod["status"].get("phase") in ("Succeeded", "Failed"):
+            raise NoSuchProcessError("the pod has ended meanwhile. See `kubectl get pods`.")
+        statuses = pod["status"].get("ephemeralContainerStatuses", ())
         status: Object = next((each for each in statuses if each["name"] == standby.name), {})
         state = status.get("state", {})
         waiting = state.get("waiting", {})
@@ -154,24 +165,28 @@ class Ephemerals:
             )
         return "running" in state
 
-    async def _look(self, namespace: str) -> dict[str, Object]:
+    async def _look(self, namespace: str) -> _Pods:
         """All who wait share one request."""
-        if namespace not in self._looks or self._looks[namespace].done():
-            self._looks[namespace] = asyncio.create_task(self._fetch(namespace))
-        try:
-            return await asyncio.shield(self._looks[namespace])
-        except StackpeekError as error:
-            raise StackpeekError(f"cannot be watched: {error}") from None
+        for _ in range(_MOST_FAILED_LOOKS):
+            if namespace not in self._looks or self._looks[namespace].done():
+                self._looks[namespace] = asyncio.create_task(self._fetch(namespace))
+            try:
+                return await asyncio.shield(self._looks[namespace])
+            except StackpeekError as error:
+                cause = str(error)
+        raise StackpeekError(f"cannot be watched: {cause}")
 
-    async def _fetch(self, namespace: str) -> dict[str, Object]:
+    async def _fetch(self, namespace: str) -> _Pods:
         # kubectl makes a request for each name, so for many pods it lists them all, less often.
         are_many = len(self._starting) > _MOST_NAMES
         await asyncio.sleep(_LONG_PAUSE if are_many else _PAUSE)
-        names = {s.target.pod_name for s in self._starting if s.target.namespace == namespace}
+        targets = [each.target for each in self._starting if each.target.namespace == namespace]
+        names = {target.pod_name for target in targets}
         if not names:  # all have given up, and a request without names would list every pod
             return {}
         pods = await self._kubectl.pods(namespace, *(names if len(names) <= _MOST_NAMES else ()))
-        return {path_of(pod): pod for pod in pods}
+        found = {pod["metadata"]["uid"]: pod for pod in pods}
+        return {target.uid: found.get(target.uid) for target in targets}
 
     async def _inside(self, standby: Standby, *words: str) -> str:
         place = standby.target.pod_name, f"--container={standby.name}"

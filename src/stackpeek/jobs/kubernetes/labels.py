@@ -25,6 +25,12 @@ def labelled_dump(output: bytes, routes: Sequence[Route]) -> bytes:
             found = process["container"] or {}
             process["container"] = containers.get(found.get("id", ""), process["container"])
             process["host"] = routes[0].host
+        seen = {(process["container"] or {}).get("id") for process in document["processes"]}
+        document["errors"] += [
+            {"target": target.path, "message": f"nothing came from {target.path}. Has it ended?"}
+            for target, *_ in routes
+            if seen and routes[1:] and target.id not in seen
+        ]
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return output
     return json.dumps(document).encode()

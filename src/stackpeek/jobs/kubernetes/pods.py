@@ -33,6 +33,10 @@ class Target(NamedTuple):
         return str(self.pod["metadata"]["name"])
 
     @property
+    def uid(self) -> str:
+        return str(self.pod["metadata"]["uid"])
+
+    @property
     def path(self) -> str:
         return path_of(self.pod)
 

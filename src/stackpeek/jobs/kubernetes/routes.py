@@ -3,7 +3,7 @@
 import asyncio
 from typing import Literal, NamedTuple
 
-from stackpeek.errors import StackpeekError
+from stackpeek.errors import NoSuchProcessError, StackpeekError
 from stackpeek.jobs.kubernetes.ephemeral import Ephemerals, Standby
 from stackpeek.jobs.kubernetes.nodes import NodeCollectors
 from stackpeek.jobs.kubernetes.pods import Target
@@ -43,6 +43,8 @@ async def route_to(
         try:
             standby = await asyncio.wait_for(ephemerals.start(target), seconds)
             return Route(target, standby, _account_of(standby))
+        except NoSuchProcessError as error:
+            return Failure(target.path, str(error))
         except StackpeekError as error:
             causes.append(f"an ephemeral container {error}")
         except TimeoutError:  # the node is probably at fault, and would cost a second time-out

@@ -116,6 +116,7 @@ class Visit:
         for name, routes in self.routes.items():
             work = ["collect", f"--name={name}", f"--seconds={self._request.seconds:f}", "--"]
             work += [*words, *(f"--container={route.target.id}" for route in routes)]
+            work += ["--if-running"] * (len(routes) > 1)
             collector = routes[0].collector
             if isinstance(collector, Standby):
                 work = ["standby", "hold", collector.name, "--", *work, *words_in_pod]
