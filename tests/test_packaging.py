@@ -13,6 +13,15 @@ from tests.rigs.tool import as_user
 
 CHECKOUT = Path(__file__).parents[1]
 NEWEST = max(pythons.with_gil(), key=pythons.version)
+# The core builds records itself, and from 3.14 a tuple remembers its hash.
+HASHES_RECORDS = """
+import ctypes, os, stackpeek
+address = ctypes.cast(ctypes.pythonapi.Py_Main, ctypes.c_void_p).value
+for lines in (True, False):
+    process = stackpeek.Symbolizer(lines=lines).process(os.getpid())
+    for (found,) in (process.symbolize([address]), process.symbolize([address])):
+        assert found.name == "Py_Main" and hash(found) == hash(tuple(found)), found
+"""
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +83,4 @@ def test_installs_as_a_tool_without_a_compiler(wheels, folder, installer, name):
     toolchain.run(sys.executable, "-m", *command, env=settings)
     check = CHECKOUT / "scripts/check_installation.py"
     toolchain.run(python, check, env={"PATH": str(folder / "bin")})
+    toolchain.run((folder / "bin/stackpeek").resolve().with_name("python"), "-c", HASHES_RECORDS)
