@@ -57,18 +57,6 @@ def seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"'{text}' is not a time. Give seconds, such as 5 or 0.5")
 
 
-def add_pids(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("pids", nargs="*", type=pid, metavar="PID", help="as on the host")
-    parser.add_argument(
-        "-p",
-        "--pid",
-        action="append",
-        type=pid,
-        default=[],
-        help="the same as a bare PID",
-    )
-
-
 def add_namespace_options(parser: argparse.ArgumentParser) -> None:
     add_ns_pid(parser)
     add_procfs(parser)
@@ -133,11 +121,6 @@ def resolve_pid(given: int | None, options: argparse.Namespace) -> int | None:
     if options.ns_pid is None:
         return given
     return stackpeek.host_pid(options.ns_pid, within=given, procfs=options.procfs)
-
-
-def resolve_pids(options: argparse.Namespace) -> list[int]:
-    given = [*options.pids, *options.pid] or [None]
-    return list(filter(None, (resolve_pid(pid, options) for pid in given)))
 
 
 def add_folders(parser: argparse.ArgumentParser, flag: str, what: str) -> None:

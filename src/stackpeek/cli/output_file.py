@@ -5,7 +5,7 @@ import os
 import re
 import stat
 from contextlib import suppress
-from typing import BinaryIO, Self
+from typing import BinaryIO
 
 from stackpeek.cli import console
 from stackpeek.errors import BadFileError
@@ -31,12 +31,6 @@ class OutputFile:
         except OSError as error:
             remedy = _REMEDIES.get(error.errno or 0, "Choose another path with -o.")
             raise BadFileError(f"cannot write {path}: {error.strerror}. {remedy}") from None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        pass
 
     def _check(self) -> None:
         if not self.path:

@@ -78,7 +78,8 @@ def run(options: argparse.Namespace) -> int:
     )
     if roster:
         settings = settings._replace(threads=True, idle=not options.cpu)
-    with OutputFile(path) as output, sampling.running(scope, settings, options) as sampled:
+    output = OutputFile(path)
+    with sampling.running(scope, settings, options) as sampled:
         session = sampled.session
         console.note(session.choice)
         progress = sampling.Progress(session)

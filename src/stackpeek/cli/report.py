@@ -105,17 +105,17 @@ def _profiles(inputs: list[Input], options: argparse.Namespace) -> int:
         usage(f"--diff draws html or svg, not {name}. Without -o and -f it prints a table")
     if name == "pprof" and path == "-" and sys.stdout.isatty():
         usage("pprof is binary. Name a file with -o, or redirect standard output")
-    with OutputFile(path) as output:
-        profiles = _read_all(inputs)
-        if options.diff:
-            from stackpeek.formats.profiles import html, svg
+    output = OutputFile(path)
+    profiles = _read_all(inputs)
+    if options.diff:
+        from stackpeek.formats.profiles import html, svg
 
-            output.write((html.draw if name == "html" else svg.draw)(comparison(*profiles)))
-        else:
-            merged = saved.merge(profiles)
-            if name in ("html", "svg"):
-                merged = with_verdict(merged, balance_of(merged))
-            output.write(choice.render(merged, name))
+        output.write((html.draw if name == "html" else svg.draw)(comparison(*profiles)))
+    else:
+        merged = saved.merge(profiles)
+        if name in ("html", "svg"):
+            merged = with_verdict(merged, balance_of(merged))
+        output.write(choice.render(merged, name))
     return console.DONE
 
 

@@ -1,6 +1,8 @@
 """The cgroups of a process, and the processes of a cgroup."""
 
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 
 from stackpeek.errors import BadFileError
 from stackpeek.linux import namespaces
@@ -29,10 +31,17 @@ def folder_of(name: str) -> str:
     raise BadFileError(f"{name} is no cgroup. Name a folder under {MOUNTS}.")
 
 
+def pids_under(top: str) -> Iterator[int]:
+    """The PIDs in a cgroup and in all below it. One outside our PID namespace is 0."""
+    for folder, _, _ in os.walk(top):
+        with suppress(OSError):
+            yield from map(int, read_file(f"{folder}/cgroup.procs").split())
+
+
 def members(name: str, procfs: str) -> set[int]:
     """The PIDs, as `procfs` has them, in a cgroup and in all below it."""
     if namespaces.procfs_is_ours(procfs):
-        return set(namespaces.in_cgroup(folder_of(name))) - {0}
+        return set(pids_under(folder_of(name))) - {0}
     # cgroup.procs speaks in our own PIDs, so each process has to be asked instead.
     path = os.path.normpath(f"/{name.lstrip('/')}")
     if path.startswith(f"{MOUNTS}/"):

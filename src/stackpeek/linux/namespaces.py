@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from stackpeek.errors import NoSuchProcessError
 from stackpeek.linux import rights
-from stackpeek.linux.descriptor import Descriptor, open_path, read_file
+from stackpeek.linux.descriptor import Descriptor, open_path
 from stackpeek.linux.status import Status
 
 PROCFS = "/proc"
@@ -66,13 +66,6 @@ def _downward(tops: Iterable[int], everyone: Iterable[Status]) -> list[int]:
     for pid in found:
         found += children.pop(pid, [])
     return found
-
-
-def in_cgroup(top: str) -> Iterator[int]:
-    """The PIDs in a cgroup and in all below it. One outside our PID namespace is 0."""
-    for folder, _, _ in os.walk(top):
-        with suppress(OSError):
-            yield from map(int, read_file(f"{folder}/cgroup.procs").split())
 
 
 def _namespace(directory: str, levels_up: int = 0) -> int:

@@ -1,7 +1,7 @@
 """Which processes a scope names."""
 
 from stackpeek.errors import NoSuchProcessError, StackpeekError
-from stackpeek.linux import namespaces, ourselves
+from stackpeek.linux import cgroups, namespaces, ourselves
 from stackpeek.linux.process import LiveProcess
 from stackpeek.profile.settings import Scope
 
@@ -40,5 +40,5 @@ def at_first(scope: Scope) -> set[int]:
 
 def by_now(scope: Scope) -> set[int]:
     """Those of its cgroups, containers and jobs."""
-    found = {pid for cgroup in scope.cgroups for pid in namespaces.in_cgroup(cgroup)}
+    found = {pid for cgroup in scope.cgroups for pid in cgroups.pids_under(cgroup)}
     return (found | (scope.named() if scope.named else set())) - {0, *ourselves.pids()}

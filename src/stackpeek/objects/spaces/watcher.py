@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from stackpeek.errors import BadFileError, StackpeekError, UnsupportedError
-from stackpeek.linux import namespaces
+from stackpeek.linux import cgroups, namespaces
 from stackpeek.linux.descriptor import Descriptor, open_path
 from stackpeek.linux.forks import fork_safe_lock
 from stackpeek.linux.perf import TaskEvents
@@ -123,7 +123,7 @@ class Watcher:
                 raise BadFileError(f"{cgroup} is no cgroup. Name a folder under /sys/fs/cgroup.")
             with open_path(cgroup) as directory:
                 self._events.follow_cgroup(directory)
-            yield from namespaces.in_cgroup(cgroup)
+            yield from cgroups.pids_under(cgroup)
         else:
             self._events.follow_all()
             yield from (status.process_id for status in namespaces.processes(procfs))
