@@ -26,6 +26,7 @@ look() {{ begin "$@"; stackpeek dump $pid --json >$name.json; kill -0 $pid; }}
 end() {{ kill -$1 $pid; wait $pid || true; }}
 for mode in {" ".join(MODES)}; do look $mode /opt/stacks $mode; end KILL; done
 look bare /opt/bare spin; end KILL
+look stub /opt/stub; end KILL
 begin split python3 /opt/split.py /opt/libwork.so
 for sampler in bpf ptrace; do stackpeek record $pid -d 2 --sampler $sampler -o $sampler.folded; done
 end KILL
@@ -45,6 +46,7 @@ def guest(module_folder):
         arm64.build(root / "opt" / name, f"{name}.c", *SIGNED)
     no_cfi = ("-O1", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
     arm64.build(root / "opt/bare", "stacks.c", *no_cfi, SIGNED[-1])
+    arm64.build(root / "opt/stub", "stub.c", "-fno-pic", "-no-pie", *SIGNED)
     arm64.build(root / "opt/liblocks.so", "locks.c", "-shared", "-fPIC", *SIGNED)
     arm64.build(root / "opt/libwork.so", "work.c", "-shared", "-fPIC", "-DPREFIX=real", *SIGNED)
     for name in ("callbacks.py", "gil_deadlock.py", "split.py", "yama.py"):
@@ -68,6 +70,11 @@ def test_live_stack_through_signed_return_addresses(out, mode):
     assert ("handler" in names(thread)) == (mode in ("signal", "altstack"))
     assert thread["truncated"] is None
     assert thread["paused"] == (mode in ("spin", "vdso", "bare"))
+
+
+def test_a_stub_keeps_its_caller(out):
+    (thread,) = dumped(out, "stub")["threads"]
+    assert (names(thread)[-3:-1], thread["truncated"]) == (["main", "caller"], None)
 
 
 def test_waits(out):

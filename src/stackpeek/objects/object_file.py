@@ -92,7 +92,7 @@ class ObjectFile:
     @property
     def frame_tables(self) -> list[_core.FrameTable]:
         tables = [self.binary.eh_frame, *(binary.debug_frame for binary, _ in self._binaries)]
-        return [table for table in tables if table is not None]
+        return [table for table in (*tables, self.binary.stub_frames) if table is not None]
 
     def function_range(self, address: int) -> tuple[int, int] | None:
         """Where the code around `address` starts and ends. Stripping keeps this knowledge."""

@@ -65,7 +65,8 @@ class Program:
         self.unwinder.add_code(mapping.start, mapping.end, 0, [])
         if isinstance(file, ObjectFile):
             # Looking for a debug file may start a download, and samples would be lost meanwhile.
-            own = [table for table in (file.binary.eh_frame, file.binary.debug_frame) if table]
+            binary = file.binary
+            own = list(filter(None, (binary.eh_frame, binary.debug_frame, binary.stub_frames)))
             for start, end, _, bias in layout.regions_in(mapping, file)[::-1]:
                 self.unwinder.add_code(start, end, bias % 2**64, own)
         if file is not None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from stackpeek import _core
 from stackpeek.errors import BadFileError
 from stackpeek.linux.descriptor import Descriptor
-from stackpeek.objects.elf import compression
+from stackpeek.objects.elf import compression, stub_frames
 from stackpeek.objects.elf.dynamic import read_dynamic_symbols
 from stackpeek.objects.elf.fingerprint import Fingerprint
 from stackpeek.objects.elf.headers import (
@@ -224,6 +224,14 @@ class Binary:
             )
 
         return self._table("debug_frame", read)
+
+    @property
+    def stub_frames(self) -> _core.FrameTable | None:
+        def read() -> _core.FrameTable | None:
+            frames = stub_frames.debug_frame(self.elf)
+            return _core.FrameTable(frames, 0, b"", 0, False, 8) if frames else None
+
+        return self._table("stub_frames", read)
 
 
 class FileBinary(Binary):
