@@ -58,8 +58,10 @@ def wheels(repository, module_folder):
     wheels = module_folder / "wheels"
     toolchain.run(sys.executable, "-m", "build", "--sdist", "-o", wheels, repository)
     sources = {"pyenv-3.11": next(wheels.iterdir()), "pyenv-3.12": f"git+file://{repository}"}
+    quickly = "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0"
     for name, source in sources.items():
-        toolchain.run(pythons.find(name), "-m", "pip", "wheel", "--no-deps", "-w", wheels, source)
+        options = "--no-deps", quickly, "-w", wheels
+        toolchain.run(pythons.find(name), "-m", "pip", "wheel", *options, source)
     return wheels
 
 

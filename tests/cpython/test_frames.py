@@ -107,10 +107,10 @@ def test_child_that_libc_forked_behind_pythons_back(start, name):
         if ctypes.PyDLL(None).fork() == 0:
             in_child()
         os.wait()
+        os._exit(0)
     """
-    (thread,) = tool.dump(start(pythons.find(name), "-c", script).settle().pid, "--no-debug-syms")[
-        "threads"
-    ]
+    target = start(pythons.find(name), "-c", script).settle()
+    (thread,) = tool.dump(target.pid, "--no-debug-syms")["threads"]
     assert names(thread, "python") == ["<module>", "in_child"]
 
 
