@@ -18,6 +18,6 @@ def one_part(rounds):
 
 os.write(1, b"ready\n")
 while True:
-    rounds = random.randrange(600000, 1200000)  # so that it keeps no beat with the sampler
+    rounds = random.randrange(2000000, 4000000)  # so that it keeps no beat with the sampler
     three_parts(rounds)
     one_part(rounds)
