@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -191,3 +192,44 @@ def test_a_sleeping_straggler_shows_through_the_exported_names_of_a_stripped_lib
     program = toolchain.build_text(folder / "sim", source, "-Wl,--no-as-needed", library)
     pids = [start(program, **as_rank(rank, 3)).settle().pid for rank in range(3)]
     assert "is in read_input (libsim.so)" in tool.run("dump", *pids).stdout.splitlines()[1]
+
+
+_WITH_LOADERS = """\
+import multiprocessing, os, time
+def read_shard(): open("shard")
+def load(is_stuck):
+    read_shard() if is_stuck else time.sleep(3600)
+def next_batch(): multiprocessing.Queue().get(timeout=3600)
+is_late = os.environ["RANK"] == "1"
+for is_stuck in (False, is_late):
+    multiprocessing.get_context("fork").Process(target=load, args=[is_stuck]).start()
+print("ready", flush=True)
+next_batch() if is_late else time.sleep(3600)
+"""
+
+
+def test_findings_name_the_caller_of_a_queue_and_the_loader_that_is_stuck(start, folder):
+    (folder / "train.py").write_text(_WITH_LOADERS)
+    os.mkfifo(folder / "shard")
+    pids = [start(*KILL_ALL, sys.executable, "train.py", **as_rank(n, 3)).pid for n in range(3)]
+
+    def dump():
+        return tool.run("dump", *pids, "--children").stdout
+
+    wait_until(lambda: "selector.select(" in (text := dump()) and "waits for the file" in text)
+    _, rank, loader, majority = dump().partition("\n\n")[0].splitlines()
+    assert "is in Queue.get, called by next_batch (train.py:5), waiting for fd" in rank
+    assert loader.startswith("Unlike any helper of the majority, process ")
+    assert "is in read_shard (train.py:2), waiting for the file " in loader
+    assert majority.endswith("are in <module> (train.py:10).")
+
+
+def test_a_worker_of_a_pool_is_not_said_to_be_in_the_call_that_made_the_pool(start):
+    script = (
+        "import multiprocessing, time; pool = multiprocessing.get_context('fork').Pool(1);"
+        "pool.apply(abs, [1]); print('ready', flush=True); time.sleep(3600)"
+    )
+    pids = [start(*KILL_ALL, sys.executable, "-c", script, **as_rank(n, 2)).pid for n in range(2)]
+    helpers = tool.run("dump", *pids, "--children").stdout.partition("\nHelpers\n")[2]
+    assert " in " in helpers
+    assert "called by" not in helpers

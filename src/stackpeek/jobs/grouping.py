@@ -36,6 +36,8 @@ def overview_of(processes: Sequence[Process]) -> Overview:
         )
         for cohort in cohorts
     ]
+    if majority:
+        cohorts[:-1] = [_with_odd_helpers(cohort, cohorts[-1]) for cohort in cohorts[:-1]]
     size = max((p.world_size or 0 for p in workers if are_ranks), default=0)
     return Overview(
         tuple(cohorts),
@@ -67,6 +69,13 @@ def _shared(cohort: Cohort, majority: Cohort) -> int:
     return next(differing, min(len(cohort.path), len(majority.path)))
 
 
+def _with_odd_helpers(outlier: Cohort, majority: Cohort) -> Cohort:
+    """By their last frames, since a forked helper's first ones are its rank's at the fork."""
+    usual = {places.key_of(each.path[-1]) for each in majority.helpers if each.path}
+    odd = (h for h in outlier.helpers if h.path and places.key_of(h.path[-1]) not in usual)
+    return outlier._replace(odd_helpers=tuple(odd))
+
+
 def _gaps(runs: list[range], size: int) -> tuple[range, ...]:
     starts, ends = [0, *(run.stop for run in runs)], [*(run.start for run in runs), size]
     return tuple(filter(None, map(range, starts, ends)))
@@ -93,7 +102,10 @@ class _Sorter:
             is_vague = process.rank is None and process.python is None
             program = posixpath.basename(process.command[0]) if is_vague and process.command else ""
             found.setdefault((place, program), (path, []))[1].append(process)
-        cohorts = [Cohort(tuple(members), path) for path, members in found.values()]
+        cohorts = [
+            Cohort(tuple(members), path, caller=places.caller_of_wait(path))
+            for path, members in found.values()
+        ]
         return sorted(cohorts, key=lambda cohort: len(cohort.processes))
 
     def variants(self, processes: Sequence[Process]) -> tuple[Variant, ...]:

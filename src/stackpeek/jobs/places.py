@@ -8,7 +8,7 @@ import posixpath
 from collections.abc import Hashable, Iterator, Sequence
 
 from stackpeek.model import Frame, Process, Thread
-from stackpeek.stacks.progress import is_system
+from stackpeek.stacks.progress import is_system, only_waits
 
 _POLLING_LIBRARIES = (
     *("libcuda", "libnccl", "libnvidia", "libamdhip", "libhsa", "librccl"),
@@ -33,6 +33,15 @@ def path_of(frames: Sequence[Frame], opaque: frozenset[str]) -> tuple[Frame, ...
         return python
     path = [*_steady(frames, opaque)] or [*filter(None, [_entry_to_system(frames)])]
     return (*path[:-1], path[-1]._replace(line=None)) if path else ()
+
+
+def caller_of_wait(path: Sequence[Frame]) -> int | None:
+    """Every queue waits in `selectors.py` or `threading.py`, which does not say what for."""
+    last = max((index for index, frame in enumerate(path) if not only_waits(frame)), default=None)
+    if last is None or last == len(path) - 1:
+        return None
+    # Above _bootstrap are the frames of the parent that started this process, as for a pool.
+    return None if any(frame.name == "_bootstrap" for frame in path[last:]) else last
 
 
 def call_of(frames: Sequence[Frame], opaque: frozenset[str]) -> Frame | None:

@@ -42,13 +42,13 @@ def take_pulse(process: LiveProcess, tid: int, thread: RawThread) -> Pulse:
     variables = [
         value
         for each in thread.python
-        for call in dropwhile(lambda call: _only_waits(call.frame), each.stack.calls)
+        for call in dropwhile(lambda call: only_waits(call.frame), each.stack.calls)
         for value in _values(each.objects, call)
     ]
     return Pulse(time.monotonic(), process.running_seconds(tid), tuple(variables))
 
 
-def _only_waits(frame: Frame) -> bool:
+def only_waits(frame: Frame) -> bool:
     return frame.kind != "python" or bool(re.search(_WAITS, frame.file or ""))
 
 
@@ -116,7 +116,7 @@ def _place(frames: list[Frame], look: Look) -> Hashable:
     What goes on below that call does not count. A library's own thread has no such boundary.
     """
     if any(frame.kind == "python" for frame in frames):
-        outer = list(dropwhile(_only_waits, reversed(frames)))
+        outer = list(dropwhile(only_waits, reversed(frames)))
         below = frames[len(outer) :]
         called = (f.name for f in _telling(below) if f.module != look.interpreter)
         return tuple(frame[:4] for frame in outer if frame.kind == "python"), next(called, None)

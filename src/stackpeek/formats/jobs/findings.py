@@ -9,6 +9,7 @@ from stackpeek.formats.signatures import shorten
 from stackpeek.model import Failure, Frame, Process
 
 _MOST_OUTLIERS = 5
+_MOST_ODD_HELPERS = 2
 _MOST_NAMED = 3
 _LONGEST_TITLE = 60
 _FLIGHT_RECORDER = (
@@ -57,6 +58,9 @@ def place(frame: Frame) -> str:
 
 def position(cohort: Cohort) -> str:
     verb = "is" if len(cohort.processes) == 1 else "are"
+    if cohort.caller is not None:
+        caller, wait = cohort.path[cohort.caller : cohort.caller + 2]
+        return f"{verb} in {function(wait)}, called by {place(caller)}"
     return f"{verb} in {place(cohort.path[-1])}" if cohort.path else f"{verb} in nameless code"
 
 
@@ -122,6 +126,9 @@ def _verdict(overview: Overview) -> Iterator[str]:
     elif majority:
         for cohort in cohorts[:-1][:_MOST_OUTLIERS]:
             yield sentence(f"{who(cohort.processes)} {position(cohort)}{_waiting(cohort)}.")
+            for odd in cohort.odd_helpers[:_MOST_ODD_HELPERS]:
+                where = f"{position(odd)}{_waiting(odd)}"
+                yield f"Unlike any helper of the majority, {who(odd.processes)} {where}."
         if (more := len(cohorts) - 1 - _MOST_OUTLIERS) > 0:
             yield f"Not listed here: {count(more, 'more group')} of outliers."
         yield f"The majority, {who(majority.processes)}, {position(majority)}."

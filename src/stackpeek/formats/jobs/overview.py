@@ -23,6 +23,10 @@ class Cohort(NamedTuple):
     helpers: tuple["Cohort", ...] = ()
     shared: int | None = None
     """Of an outlier, how many frames of the path the majority has too."""
+    caller: int | None = None
+    """Where the path ends in `queue`, `threading` or their kin, the frame that called those."""
+    odd_helpers: tuple["Cohort", ...] = ()
+    """Of an outlier, its helpers that are where none of the majority's is."""
 
 
 class Overview(NamedTuple):
