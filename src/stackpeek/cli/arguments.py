@@ -1,6 +1,7 @@
 """The options that several commands take."""
 
 import argparse
+import re
 import sys
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -28,8 +29,35 @@ class Parser(argparse.ArgumentParser):
         console.write([message])
 
     def error(self, message: str) -> NoReturn:
-        console.error(f"{message.rstrip('.')}. See `{self.prog} --help`.")
+        message = message.rstrip(".")
+        console.error(f"{message}. {self._advice(message)}See `{self.prog} --help`.")
         raise SystemExit(console.WRONG_USAGE)
+
+    def _advice(self, message: str) -> str:
+        """argparse gives its message alone, and not the word that it stumbled over."""
+        from difflib import get_close_matches
+
+        close = []
+        if found := re.search(r"invalid choice: '(.*)' \(choose from (.*)\)$", message):
+            close = get_close_matches(found[1], re.findall(r"[\w-]+", found[2]), 1)
+        elif found := re.match(r"unrecognized arguments: (--[\w-]+)", message):
+            flags = [
+                f for a in self._actions if a.help != argparse.SUPPRESS for f in a.option_strings
+            ]
+            close = get_close_matches(found[1], flags, 1, 0.85)
+        elif found := re.match(r"argument PID: '(.*)' is not a PID", message):
+            return _instead_of_pid(found[1], "COMMAND" in (self.usage or ""))
+        return f"Did you mean {close[0]}? " if close else ""
+
+
+def _instead_of_pid(word: str, runs_commands: bool) -> str:
+    from shutil import which
+
+    if word.endswith((".json", ".pprof", ".folded")):
+        return "`stackpeek report` opens a saved file. "
+    if which(word) or word.endswith(".py"):
+        return "A command to run goes after --. " if runs_commands else ""
+    return "A container's name goes after --container. " if word[:1].isalpha() else ""
 
 
 def add_own_examples(parser: argparse.ArgumentParser, examples: str) -> None:
