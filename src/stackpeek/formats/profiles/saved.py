@@ -38,6 +38,8 @@ def _parse(content: bytes) -> Profile:
         raise BadFileError(
             "it is perf's own data. Pipe `perf script` through stackcollapse-perf.pl"
         )
+    if content.startswith(b"\x7fELF"):
+        raise BadFileError("it is a core or a program. `stackpeek core` reads a core")
     if _BINARY.search(content, 0, 4096) and not content.startswith(text_files.UTF16_MARKS):
         try:
             return pprof_reader.parse(content)
@@ -46,8 +48,15 @@ def _parse(content: bytes) -> Profile:
     text = text_files.decode(content)
     if _JSON.match(text) and '"processes"' in text:
         raise BadFileError("it is a saved dump. Give dumps and profiles in separate commands")
-    if _JSON.match(text) or _MARKUP.match(text):
-        raise BadFileError(f"JSON, HTML and SVG are for viewing, and are not read back. {_REMEDY}")
+    if _MARKUP.match(text):
+        raise BadFileError(
+            "HTML and SVG are not read back. Open it in a browser. To read one back, save a dump "
+            "with -o FILE.json, and a profile with -o FILE.pprof"
+        )
+    if _JSON.match(text):
+        raise BadFileError(
+            f"its JSON is no dump, and a profile in JSON is not read back. {_REMEDY}"
+        )
     return folded.parse(text)
 
 
