@@ -185,6 +185,17 @@ class TestFromAContainer:
         assert f"{roots.PYTHON} is not here" in missing
         assert "--root" in result.stderr
 
+    def test_wrong_root_is_not_answered_with_the_advice_to_give_one(self, core, root):
+        warning = tool.run("core", core, "--root", root / "app").stderr
+        assert "Check that --root is the top of the very image" in warning
+
+    def test_file_tree_in_the_place_of_the_executable_is_sent_to_root(self, core, root):
+        assert "Give a file tree with --root" in tool.error("core", core, root, status=2)
+
+    def test_dump_is_saved_and_opens_again(self, core, root, folder):
+        assert not tool.run("core", core, "--root", root, "-o", folder / "crash.json").stdout
+        assert "real_wait" in tool.run("report", folder / "crash.json").stdout
+
     def test_python_frames_need_no_file(self, core):
         (thread,) = tool.core(core, "--no-debug-syms")["threads"]
         assert [frame[:2] for frame in python_frames(thread)] == [

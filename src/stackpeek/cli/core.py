@@ -1,6 +1,7 @@
 """stackpeek core"""
 
 import argparse
+import os
 
 import stackpeek
 from stackpeek.cli import arguments, patience, stacks
@@ -24,16 +25,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "executable", nargs="?", metavar="EXECUTABLE", help="if it is not where the core says"
     )
     parser.add_argument("--root", metavar="DIR", help="the file tree that the process saw")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="a file: .html is a page, .json is JSON, others text"
+    )
     arguments.add_patience(parser)
     stacks.add_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
+    output = DumpOutput(options, options.output)
     try:
         patience.guard(options)
+        if options.executable and os.path.isdir(options.executable):
+            options.parser.error(f"{options.executable} is a folder. Give a file tree with --root")
         report = stackpeek.dump_core(
             options.core, options.executable, root=options.root, **stacks.keywords(options)
         )
     except stackpeek.StackpeekError as error:
         report = stackpeek.Report((), (stackpeek.Failure(options.core, str(error)),))
-    return DumpOutput(options).show(report)
+    return output.show(report)

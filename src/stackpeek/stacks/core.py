@@ -90,7 +90,7 @@ def dump_core(
         ns_pid=capturer.ns_tids.get(space.pid, space.pid),
         time=timestamp(core.written),
         command=tuple(core.notes.arguments.split()),
-        warnings=tuple(dict.fromkeys([*_doubts(core, found, missing), *warnings])),
+        warnings=tuple(dict.fromkeys([*_doubts(core, found, missing, root), *warnings])),
         core=path,
         crash=crash,
     )
@@ -101,7 +101,7 @@ def _from_root(path: str) -> str:
     return path if path.startswith("/") else ""
 
 
-def _doubts(core: CoreFile, found: Process, missing: list[str]) -> list[str]:
+def _doubts(core: CoreFile, found: Process, missing: list[str], root: Root | None) -> list[str]:
     doubts = []
     if core.is_cut_short:
         doubts.append(
@@ -114,9 +114,15 @@ def _doubts(core: CoreFile, found: Process, missing: list[str]) -> list[str]:
             "kernel, or with gcore."
         )
     if missing:
+        remedy = "Give the container's file tree with --root."
+        if root:
+            remedy = (
+                "Check that --root is the top of the very image that ran, and give what was "
+                "mounted into it with --lib-search-root."
+            )
         doubts.append(
-            f"{len(missing)} of the files that {core.path} needs are missing or of another build. "
-            "Give the container's file tree with --root."
+            f"{len(missing)} of the files that {core.path} needs {'are' if missing[1:] else 'is'} "
+            f"missing or of another build. {remedy}"
         )
     if unproven := [module.path for module in found.modules if module.identity == "layout"]:
         doubts.append(
