@@ -192,7 +192,7 @@ def test_assembly_without_unwind_information_keeps_its_leaf_and_python_stack(
     flags = ("-d", "0.5", "-f", "folded", "-o", "-", "--sampler", sampler)
     result = tool.run("record", target.pid, *flags)
     assert parse(result.stdout).most_common(1)[0][0] == ("<module>", "solve", "kernel")
-    assert "samples are cut short" in result.stderr
+    assert "samples are cut short: outer frames are missing" in result.stderr
 
 
 @with_each_sampler
@@ -248,6 +248,15 @@ def test_all_that_a_container_can_see(start, programs, sampler):
     assert ("belonged to processes outside this PID namespace" in result.stderr) == (
         sampler == "bpf"
     )
+
+
+@with_each_sampler
+def test_a_profile_of_one_process_does_not_mention_those_out_of_sight(start, programs, sampler):
+    needs.root()
+    start("sh", "-c", f"echo ready; exec {programs[1]}")
+    inside = Tool("unshare", *OWN_PIDS, "sh", "-c", f'{programs[0]} & "$@" $!', "sh")
+    result = inside.run("record", "-d", "1", "-f", "folded", "-o", "-", "--sampler", sampler)
+    assert "outside this PID namespace" not in result.stderr
 
 
 @with_each_sampler

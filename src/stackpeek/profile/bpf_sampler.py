@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from stackpeek import _core
 from stackpeek.errors import PermissionDeniedError, UnsupportedError
+from stackpeek.formats.phrases import count
 from stackpeek.linux import bpf
 from stackpeek.linux.architecture import Architecture
 from stackpeek.linux.btf import KernelTypes
@@ -159,9 +160,11 @@ class BpfSampler:
 
     def notes(self) -> list[str]:
         lost, others = self.counter(program.LOST), self.counter(program.OTHERS)
+        # The counter cannot tell whose they were, but named PIDs and their children are in sight.
+        others *= self._scope.everything or bool(self._scope.cgroups)
         return [
             *[f"{lost:,} samples were lost, as they came faster than they were read"] * bool(lost),
-            *[f"{others:,} samples belonged to processes outside this PID namespace"]
+            *[f"{count(others, 'sample')} belonged to processes outside this PID namespace"]
             * bool(others),
         ]
 

@@ -227,7 +227,10 @@ class Session:
             totals[places[-1]] += samples
         total = sum(n for _, n in counted)
         flaws = (
-            (sum(n for stack, n in counted if stack.is_cut_short), "are cut short"),
+            (
+                sum(n for stack, n in counted if stack.is_cut_short),
+                "are cut short: outer frames are missing, as in code without unwind information",
+            ),
             (
                 sum(n for stack, n in counted if stack.is_unpaired),
                 "have their Python frames out of place",
