@@ -260,6 +260,10 @@ class Report(NamedTuple):
     """Empty for a single process."""
 
 
+NO_PYTHON = Frame("native", "<no Python frames>")
+"""In a profile of Python frames only, the stack of a sample that has none."""
+
+
 class Stack(NamedTuple):
     """The samples of a profile that have the same frames, outermost first."""
 

@@ -151,3 +151,27 @@ def test_copy_of_a_deleted_library_is_taken_only_if_it_is_the_same(start, folder
     for folders, is_named in (("wrong", False), ("wrong:right", True)):
         (document,) = as_ordinary_root().lines("dump", target.pid, flag, folders, cwd=folder)
         assert ("real_wait" in names(document["processes"][0]["threads"][0])) == is_named
+
+
+_NATIVE_THREADS = """\
+import ctypes, time
+libc = ctypes.CDLL(None)
+for call in (libc.pause, libc.sleep):
+    libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, call, ctypes.c_void_p(3600))
+print("ready", flush=True)
+time.sleep(3600)
+"""
+
+
+def test_threads_without_python_frames_are_not_said_to_have_one_stack(start):
+    target = start(sys.executable, "-c", _NATIVE_THREADS).settle()
+    text = tool.run("dump", target.pid, "--no-native").stdout
+    assert "[these 2 threads have no frames to show]" in text
+
+
+def test_saved_dump_shows_python_frames_alone_like_a_live_one(job, folder):
+    tool.run("dump", job.pid, "-o", folder / "job.json")
+    assert "  | " in tool.run("report", folder / "job.json").stdout
+    text = tool.run("report", folder / "job.json", "--no-native").stdout
+    assert "  | " not in text
+    assert text.count("  File ") == tool.run("dump", job.pid, "--no-native").stdout.count("  File ")

@@ -52,6 +52,22 @@ def test_diff_compares_shares_across_processes_and_folders():
     assert (found["old_samples"], found["functions"][0]["old"]["own"]) == (100, 50)
 
 
+def test_no_native_gives_the_time_of_native_calls_to_their_python_callers(folder):
+    (folder / "mixed").write_text(
+        "f (/a.py:1);gemm (/blas.so) 6\nf (/a.py:1) 1\nspin (/omp.so) 3\n"
+    )
+    (found,) = tool.lines("report", "mixed", "--no-native")
+    own = [(function["name"], function["own"]) for function in found["functions"]]
+    assert own == [("f", 7), ("<no Python frames>", 3)]
+    for words in (("--diff", "old", "mixed"), ("mixed", "-f", "folded")):
+        assert "gemm" not in tool.run("report", *words, "--no-native").stdout
+
+
+def test_a_folder_is_answered_with_the_way_to_name_its_files(folder):
+    (folder / "dumps").mkdir()
+    assert "dumps/*" in tool.error("report", "dumps/", status=2)
+
+
 def test_diff_draws_what_vanished():
     assert "-50.00 points" in tool.run("report", "--diff", "old", "new", "-f", "svg").stdout
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
 from stackpeek.cli import console
-from stackpeek.model import Report
+from stackpeek.model import Process, Report
 
 if TYPE_CHECKING:
     from stackpeek.jobs.merge import Delivery
@@ -17,6 +17,14 @@ def add_grouping(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-group", action="store_true", help="show each process, not each group once"
     )
+
+
+def _python_only(process: Process) -> Process:
+    threads = (
+        thread._replace(frames=tuple(frame for frame in thread.frames if frame.kind == "python"))
+        for thread in process.threads
+    )
+    return process._replace(threads=tuple(threads))
 
 
 class DumpOutput:
@@ -51,6 +59,8 @@ class DumpOutput:
         for delivery in deliveries:
             merger.add(delivery)
         processes = sorted(merger.report.processes, key=lambda p: (p.rank is None, p.rank))
+        if self._options.no_native:
+            processes = list(map(_python_only, processes))
         return self.show(merger.report._replace(processes=tuple(processes)))
 
     def _passed_on(self, pieces: Iterable[str]) -> bytes:

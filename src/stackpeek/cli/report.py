@@ -1,6 +1,7 @@
 """stackpeek report"""
 
 import argparse
+import os
 import shutil
 import sys
 
@@ -61,6 +62,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-color", action="store_true", help="never use colour")
     dump_output.add_grouping(parser)
     for flag, text in (
+        ("--no-native", "Python frames only"),
         ("--native-last", "of a dump, only the native frames below the last Python frame"),
         ("--native-all", "fold and shorten nothing in a dump"),
     ):
@@ -76,6 +78,8 @@ def run(options: argparse.Namespace) -> int:
         usage("standard input can be read only once")
     if not options.files and (sys.stdin is None or sys.stdin.isatty()):
         usage("give saved dumps or profiles, as a FILE or on standard input")
+    if folder := next(filter(os.path.isdir, paths), None):
+        usage(f"{folder} is a folder. Name the files in it: {os.path.join(folder, '*')}")
     inputs = list(map(Input, paths))
     if not any(holds_dumps(each.start()) for each in inputs):
         return _profiles(inputs, options)
@@ -87,14 +91,18 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _profiles(inputs: list[Input], options: argparse.Namespace) -> int:
+    def view(profile: Profile) -> Profile:
+        """Ranks are compared before this, since some waits show only in native frames."""
+        return saved.python_only(profile) if options.no_native else profile
+
     usage = options.parser.error
     if options.output is None and options.format is None:
         profiles = _read_all(inputs)
         if options.diff:
-            _show(comparison(*profiles), None, options)
+            _show(comparison(*map(view, profiles)), None, options)
         else:
             merged = saved.merge(profiles)
-            _show(graph_of(merged, False), balance_of(merged), options)
+            _show(graph_of(view(merged), False), balance_of(merged), options)
         return console.DONE
 
     name = choice.format_for(options.output, options.format)
@@ -110,12 +118,12 @@ def _profiles(inputs: list[Input], options: argparse.Namespace) -> int:
     if options.diff:
         from stackpeek.formats.profiles import html, svg
 
-        output.write((html.draw if name == "html" else svg.draw)(comparison(*profiles)))
+        output.write((html.draw if name == "html" else svg.draw)(comparison(*map(view, profiles))))
     else:
         merged = saved.merge(profiles)
         if name in ("html", "svg"):
             merged = with_verdict(merged, balance_of(merged))
-        output.write(choice.render(merged, name))
+        output.write(choice.render(view(merged), name))
     return console.DONE
 
 

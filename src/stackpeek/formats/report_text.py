@@ -98,7 +98,8 @@ def _threads(process: Process, style: Style) -> Iterator[list[str]]:
             lines += [style.palette.heading(_heading(threads)) + f": {status}", *details]
         if len(states) > 1:
             total = sum(map(len, states.values()))
-            lines.append(style.palette.faint(f"  [these {total} threads have the same stack]"))
+            what = "the same stack" if threads[0].frames else "no frames to show"
+            lines.append(style.palette.faint(f"  [these {total} threads have {what}]"))
         yield [*lines, *map(str, body)]
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from stackpeek.cpython.frames import PythonStack
 from stackpeek.linux.kernel_stack import kernel_frame
-from stackpeek.model import Frame, Miss, Symbol
+from stackpeek.model import NO_PYTHON, Frame, Miss, Symbol
 from stackpeek.objects.context import Context
 from stackpeek.objects.kernel import KallsymsExcerpts
 from stackpeek.objects.object_file import ObjectFile
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 _LOWEST_KERNEL_ADDRESS = 1 << 63
 _OUR_OWN = ("bpf_prog_", "bpf_trace_run", "__bpf_trace_", "bpf_get_stack", "__traceiter_")
-_NO_PYTHON = Frame("native", "<no Python frames>")
 _NO_FRAMES = Frame("native", "<start or end of a thread>")
 _CALL = itemgetter(0, 3)  # a frame's pc, and whether that is a return address
 
@@ -138,7 +137,7 @@ class StackNamer:
             tip += self._folded(self._kernel_stack(stack[2]))
         number = self._by_tip.setdefault((stack[0], tip), len(self.named))
         if number == len(self.named):
-            frames = trunk.frames + tip or (_NO_FRAMES if native else _NO_PYTHON,)
+            frames = trunk.frames + tip or (_NO_FRAMES if native else NO_PYTHON,)
             self.named.append(Named(frames, *trunk[1:]))
         return number
 

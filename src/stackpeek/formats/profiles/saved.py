@@ -10,7 +10,7 @@ from stackpeek.errors import BadFileError
 from stackpeek.formats import text_files
 from stackpeek.formats.phrases import first_few
 from stackpeek.formats.profiles import folded, pprof_reader
-from stackpeek.model import Frame, Profile, Stack
+from stackpeek.model import NO_PYTHON, Frame, Profile, Stack
 
 _REMEDY = "Give pprof or folded text, as from `stackpeek record -o FILE.pprof`"
 _MOST_TITLES = 3
@@ -58,6 +58,16 @@ def _parse(content: bytes) -> Profile:
             f"its JSON is no dump, and a profile in JSON is not read back. {_REMEDY}"
         )
     return folded.parse(text)
+
+
+def python_only(profile: Profile) -> Profile:
+    """As `record --no-native` would have taken it."""
+    counts: Counter[tuple[tuple[Frame, ...], str | None, str | None]] = Counter()
+    for frames, samples, process, thread in profile.stacks:
+        python = tuple(frame for frame in frames if frame.kind == "python")
+        counts[python or (NO_PYTHON,), process, thread] += samples
+    stacks = (Stack(frames, n, process, thread) for (frames, process, thread), n in counts.items())
+    return profile._replace(stacks=tuple(stacks))
 
 
 def merge(profiles: Sequence[Profile]) -> Profile:
