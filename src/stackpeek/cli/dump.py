@@ -13,6 +13,7 @@ from stackpeek.linux import deadline, namespaces
 _EXAMPLES = """\
 examples:
   stackpeek dump 4139                  a process, by the PID that the host shows
+  stackpeek dump 4139 --children       torchrun or mpirun, and all its ranks
   stackpeek dump --container trainer   every process of a container
   stackpeek dump --slurm-job 81235     which rank is stuck?
   stackpeek dump 4139 --repeat 5       is it stuck, or only slow?
