@@ -1,20 +1,21 @@
 """Merging the saved dumps of a large job. They are copies of two real PyTorch ranks."""
 
 import json
-import os
 import subprocess
 import sys
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.timing import TOOLS
+from benchmarks.table import Growth
+from benchmarks.timing import STACKPEEK, Command, output_of, take_turns
 from tests.rigs.ranks import document, moved
 from tests.rigs.targets import Target
 from tests.rigs.tool import tool
 
 RANK = Path(__file__).parents[1] / "examples/hung_rank.py"
-_RANKS_IN_A_FILE = 8
+_FILES, _RANKS_IN_A_FILE = 2048, 8
+_MOST_LINES = 100
+_ROUNDS = 3
 _STRAGGLER = 137
 
 
@@ -39,23 +40,16 @@ def _save(folder, real, files):
     return sorted(folder.iterdir())
 
 
+def _report(folder, real, files):
+    command = Command([STACKPEEK, "report", *_save(folder / str(files), real, files)])
+    lines = output_of(command).splitlines()
+    assert lines[1].startswith(f"Rank {_STRAGGLER} on n0017 is in load_next_batch"), lines[1]
+    assert len(lines) < _MOST_LINES
+    return command
+
+
 def run(folder):
     real = _real_ranks(folder)
-    print("\nMerging saved PyTorch ranks")
-    for files in (205, 2048):
-        paths = _save(folder / str(files), real, files)
-        start = time.perf_counter()
-        report = subprocess.Popen([TOOLS / "stackpeek", "report", *paths], stdout=subprocess.PIPE)
-        with report.stdout:
-            lines = report.stdout.read().decode().splitlines()
-        _, status, usage = os.wait4(report.pid, 0)
-        seconds, report.returncode = time.perf_counter() - start, status
-        assert status == 0
-        assert lines[1].startswith(f"Rank {_STRAGGLER} on n0017 is in load_next_batch"), lines[1]
-        print(
-            f"  {files * _RANKS_IN_A_FILE:6,} ranks in {files:5,} files"
-            f" of {sum(path.stat().st_size for path in paths) / 1e6:5,.0f} MB: {seconds:5.1f} s"
-            f" ({usage.ru_utime + usage.ru_stime:.1f} s of CPU),"
-            f" {usage.ru_maxrss / 1e3:4.0f} MB, a report of {len(lines)} lines",
-            flush=True,
-        )
+    costs = take_turns([_report(folder, real, files) for files in (_FILES, _FILES // 10)], _ROUNDS)
+    ranks = _FILES * _RANKS_IN_A_FILE
+    yield Growth(f"{ranks:,} saved PyTorch ranks in {_FILES:,} files", "`report`", *costs)
