@@ -175,3 +175,19 @@ def test_saved_dump_shows_python_frames_alone_like_a_live_one(job, folder):
     text = tool.run("report", folder / "job.json", "--no-native").stdout
     assert "  | " not in text
     assert text.count("  File ") == tool.run("dump", job.pid, "--no-native").stdout.count("  File ")
+
+
+def test_dump_of_a_launcher_alone_points_to_its_ranks(start, job, folder):
+    (folder / "torchrun").write_text("import time; print('ready', flush=True); time.sleep(3600)")
+    launcher = start(sys.executable, folder / "torchrun").settle()
+    assert "Add --children" in tool.run("dump", launcher.pid).stderr
+    for words in ([launcher.pid, "--children"], [job.pid]):
+        assert "--children" not in tool.run("dump", *words).stderr
+
+
+def test_profile_among_dumps_is_refused_without_quoting_its_bytes(job, folder):
+    tool.run("dump", job.pid, "-o", folder / "job.json")
+    (folder / "a.folded").write_text("a;b 1\n")
+    tool.run("report", folder / "a.folded", "-o", folder / "a.pprof")
+    result = tool.run("report", folder / "job.json", folder / "a.pprof", status=3)
+    assert "a.pprof holds binary data, and no dump. Give dumps and profiles" in result.stderr

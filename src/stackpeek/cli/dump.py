@@ -5,7 +5,7 @@ import os
 from functools import partial
 
 import stackpeek
-from stackpeek.cli import arguments, dump_output, remote, stacks, targets
+from stackpeek.cli import arguments, console, dump_output, remote, stacks, targets
 from stackpeek.cli.dump_output import DumpOutput
 from stackpeek.jobs.targets import find_in_time
 from stackpeek.linux import deadline, namespaces
@@ -20,6 +20,9 @@ examples:
   stackpeek dump 4139 --json           everything, for a program to read
   stackpeek dump --when-stuck 300 -o dumps &    in a batch script, before srun
 """
+_LAUNCHERS = frozenset(
+    ("torchrun", "torch.distributed.run", "deepspeed", "mpirun", "mpiexec", "prterun", "orterun")
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -124,4 +127,13 @@ def _dump(options: argparse.Namespace, output: DumpOutput) -> int:
         if int(failure.target) in named.pids
         or namespaces.is_alive(int(failure.target), options.procfs)
     )
-    return output.show(report._replace(errors=tuple(errors)) if report.processes else report)
+    status = output.show(report._replace(errors=tuple(errors)) if report.processes else report)
+    if len(report.processes) == 1 and not (options.children or options.json):
+        _point_to_ranks(report.processes[0])
+    return status
+
+
+def _point_to_ranks(process: stackpeek.Process) -> None:
+    """A launcher's own stack shows only that it waits. Its name may follow `python -m`."""
+    if _LAUNCHERS.intersection(map(os.path.basename, process.command[:3])):
+        console.note(f"process {process.pid} is a launcher. Add --children to compare its ranks.")

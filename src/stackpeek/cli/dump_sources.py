@@ -64,10 +64,11 @@ def from_files(inputs: Iterable[Input]) -> Iterator[Delivery]:
 
 def _in_file(name: str, lines: io.TextIOBase) -> Iterator[Delivery]:
     stray: list[Flaw] = []
-    is_empty = True
+    is_empty, is_binary = True, False
     for found in documents(lines):
         if isinstance(found, Flaw) and found.text is not None:
             stray.append(found if not stray else stray[0])
+            is_binary = is_binary or "\0" in found.text
             continue
         is_empty = False
         if isinstance(found, Flaw):
@@ -76,7 +77,10 @@ def _in_file(name: str, lines: io.TextIOBase) -> Iterator[Delivery]:
         else:
             yield name, found
     quote = f'"{(stray[0].text or "")[:_LONGEST_QUOTE]}"' if stray else ""
-    if is_empty:
+    if is_empty and is_binary:
+        remedy = "Give dumps and profiles in separate commands."
+        yield Failure(name, f"{name} holds binary data, and no dump. {remedy}")
+    elif is_empty:
         what = f"holds no dump, and starts with {quote}" if stray else "is empty"
         yield Failure(name, f"{name} {what}. Give what `stackpeek dump --json` wrote.")
     elif stray:
