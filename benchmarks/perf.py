@@ -6,7 +6,8 @@ from collections import Counter
 
 from benchmarks import own_time
 from benchmarks.overhead import LONG_RUN, WORKLOAD
-from benchmarks.timing import TOOLS
+from benchmarks.table import Race
+from benchmarks.timing import TOOLS, Cost
 from stackpeek.formats.profiles import folded
 from tests.rigs.targets import Target
 
@@ -67,10 +68,9 @@ def run(folder):
         pid = str(target.pid)
         _check_names(pid, folder)
         jobs = {
-            "stackpeek record": _ours(pid, LONG_RUN, folder / "ours.folded"),
-            "perf record --call-graph dwarf, perf script": _theirs(pid, LONG_RUN, folder / "x.txt"),
+            "ours": _ours(pid, LONG_RUN, folder / "ours.folded"),
+            "theirs": _theirs(pid, LONG_RUN, folder / "x.txt"),
         }
-        seconds = own_time.cpu_seconds(jobs)
-    print(f"\nOwn CPU time for {LONG_RUN} s at {RATE} Hz")
-    for name, each in seconds.items():
-        print(f"  {name:<46}{each:6.2f} s{each / seconds['stackpeek record']:7.1f} x", flush=True)
+        costs = map(Cost, own_time.cpu_seconds(jobs).values())
+    peer = "`perf record --call-graph dwarf` and `perf script`"
+    yield Race(f"`record` at {RATE} Hz for {LONG_RUN} s, own CPU time", peer, *costs)
