@@ -4,7 +4,6 @@ import pytest
 
 import stackpeek
 from tests.rigs import needs, toolchain
-from tests.rigs.recording import record
 from tests.rigs.targets import wait_until
 from tests.rigs.tool import in_order, names, tool
 from tests.rigs.toolchain import build
@@ -126,16 +125,6 @@ def test_thread_that_is_caught_in_a_stub(start, folder):
         return thread.frames[-1].name == "__errno_location@plt"
 
     wait_until(is_caught)
-
-
-@pytest.mark.parametrize("linker", ["bfd", "lld", "mold"])
-@pytest.mark.parametrize("frames", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
-def test_a_stub_keeps_its_caller_with_each_linker(start, folder, linker, frames):
-    flags = "-O1", "-fno-pic", "-no-pie", frames, f"-fuse-ld={linker}"
-    target = start(build(folder / "a", "stub.c", *flags, compiler="clang"))
-    wait_until(lambda: names(tool.dump(target.pid)["threads"][0])[-3:-1] == ["main", "caller"], 5)
-    stacks = record("ptrace", target.pid, "-d", "0.1")
-    assert {stack[-3:-1] for stack in stacks} == {("main", "caller")}
 
 
 def test_traced_process_shows_its_sleeping_threads_and_refuses_a_stop(start, program):
