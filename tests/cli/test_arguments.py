@@ -15,6 +15,7 @@ from tests.rigs.tool import tool
         ("record 1 --duraton=3", "Did you mean --duration?"),
         ("record sh train.sh", "A command to run goes after --."),
         ("dump trainer", "A container's name goes after --container."),
+        ("dump 0a96", "A container's name goes after --container."),
         ("dump job.json", "`stackpeek report` opens a saved file."),
     ],
 )

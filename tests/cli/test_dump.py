@@ -191,3 +191,9 @@ def test_profile_among_dumps_is_refused_without_quoting_its_bytes(job, folder):
     tool.run("report", folder / "a.folded", "-o", folder / "a.pprof")
     result = tool.run("report", folder / "job.json", folder / "a.pprof", status=3)
     assert "a.pprof holds binary data, and no dump. Give dumps and profiles" in result.stderr
+
+
+def test_saved_process_without_python_keeps_its_native_frames(start, folder):
+    target = start("sh", "-c", "echo ready; exec sleep 3600").settle()
+    tool.run("dump", target.pid, "-o", folder / "job.json")
+    assert "  | " in tool.run("report", folder / "job.json", "--no-native").stdout

@@ -192,6 +192,11 @@ class TestFromAContainer:
     def test_file_tree_in_the_place_of_the_executable_is_sent_to_root(self, core, root):
         assert "Give a file tree with --root" in tool.error("core", core, root, status=2)
 
+    def test_dump_is_not_saved_over_its_core(self, core, folder):
+        (folder / "link").symlink_to(core)
+        assert "would replace" in tool.error("core", core, "-o", folder / "link", status=2)
+        assert core.read_bytes()[:4] == b"\x7fELF"
+
     def test_dump_is_saved_and_opens_again(self, core, root, folder):
         assert not tool.run("core", core, "--root", root, "-o", folder / "crash.json").stdout
         assert "real_wait" in tool.run("report", folder / "crash.json").stdout

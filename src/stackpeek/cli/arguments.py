@@ -57,7 +57,8 @@ def _instead_of_pid(word: str, runs_commands: bool) -> str:
         return "`stackpeek report` opens a saved file. "
     if which(word) or word.endswith(".py"):
         return "A command to run goes after --. " if runs_commands else ""
-    return "A container's name goes after --container. " if word[:1].isalpha() else ""
+    is_name = re.match(r"[A-Za-z]|[0-9a-f]{4,}$", word) and not word.isdigit()
+    return "A container's name goes after --container. " if is_name else ""
 
 
 def add_own_examples(parser: argparse.ArgumentParser, examples: str) -> None:

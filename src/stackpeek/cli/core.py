@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from contextlib import suppress
 
 import stackpeek
 from stackpeek.cli import arguments, patience, stacks
@@ -36,11 +37,19 @@ def run(options: argparse.Namespace) -> int:
     output = DumpOutput(options, options.output)
     try:
         patience.guard(options)
-        if options.executable and os.path.isdir(options.executable):
-            options.parser.error(f"{options.executable} is a folder. Give a file tree with --root")
+        _check_paths(options)
         report = stackpeek.dump_core(
             options.core, options.executable, root=options.root, **stacks.keywords(options)
         )
     except stackpeek.StackpeekError as error:
         report = stackpeek.Report((), (stackpeek.Failure(options.core, str(error)),))
     return output.show(report)
+
+
+def _check_paths(options: argparse.Namespace) -> None:
+    if options.executable and os.path.isdir(options.executable):
+        options.parser.error(f"{options.executable} is a folder. Give a file tree with --root")
+    for path in filter(None, (options.core, options.executable) if options.output else ()):
+        with suppress(OSError):
+            if os.path.samefile(path, options.output):
+                options.parser.error(f"the dump would replace {path}. Give -o another name")

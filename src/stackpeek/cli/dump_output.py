@@ -20,6 +20,9 @@ def add_grouping(parser: argparse.ArgumentParser) -> None:
 
 
 def _python_only(process: Process) -> Process:
+    """One without Python keeps its frames, or all such processes would look alike."""
+    if process.python is None:
+        return process
     threads = (
         thread._replace(frames=tuple(frame for frame in thread.frames if frame.kind == "python"))
         for thread in process.threads
