@@ -1,6 +1,7 @@
-"""Runs a command, and prints its seconds and the peak bytes of its largest process.
+"""Runs a command, and prints its seconds, its CPU time and the peak bytes of its largest process.
 
-A child inherits its parent's peak, so it is started from here, where that is small.
+A child inherits its parent's peak, so it is started from here, where that is small. A peak that
+may still be the inherited one is given as 0.
 """
 
 import ctypes
@@ -22,5 +23,7 @@ seconds, peak = time.perf_counter() - start, usage.ru_maxrss
 with suppress(ChildProcessError):
     while True:
         peak = max(peak, os.wait3(0)[2].ru_maxrss)
-print(seconds, peak << 10)
+with open("/proc/self/status") as lines:
+    inherited = next(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
+print(seconds, usage.ru_utime + usage.ru_stime, peak << 10 if peak > 1.1 * inherited else 0)
 sys.exit(os.waitstatus_to_exitcode(status))

@@ -1,36 +1,33 @@
-"""A profile of ten minutes against one of a minute. The target is busy for a tenth of the time."""
+"""A profile of ten minutes against one of a minute, with both samplers at once."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks import own_time
 from benchmarks.overhead import WORKLOAD
-from benchmarks.timing import TOOLS
+from benchmarks.table import Growth
+from benchmarks.timing import STACKPEEK, Command, own_cost
 from tests.rigs.recording import parse
 from tests.rigs.targets import Target
 
 RATES = {"bpf": 999, "ptrace": 100}
-LENGTHS = (60, 600)
-PAUSE = "0.45"
+MINUTES = 10
 
 
 def _record(pid, seconds, folder):
-    """With both samplers at once. For each: samples, CPU time and peak memory."""
-    paths = {sampler: folder / f"{sampler}.folded" for sampler in RATES}
-    command = [TOOLS / "stackpeek", "record", str(pid), "-d", str(seconds), "--sampler"]
-    running = {
-        sampler: own_time.start([*command, sampler, "-r", str(rate), "-o", paths[sampler]])
-        for sampler, rate in RATES.items()
-    }
-    usages = {sampler: own_time.finish(process) for sampler, process in running.items()}
-    return {each: (parse(paths[each].read_text()).total(), *usages[each]) for each in RATES}
+    def cost(sampler):
+        path, rate = folder / f"{sampler}.folded", RATES[sampler]
+        options = "-d", seconds, "--sampler", sampler, "-r", rate, "-o", path
+        found = own_cost(Command([STACKPEEK, "record", pid, *options]))
+        assert parse(path.read_text()).total() > rate * seconds / 2, "the machine is too busy"
+        return found
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(cost, RATES))
 
 
 def run(folder):
-    with Target([sys.executable, WORKLOAD, PAUSE]) as target:
-        short, long = (_record(target.pid, seconds, folder) for seconds in LENGTHS)
-    print(f"\n{'A long profile':<28}{LENGTHS[0]:8} s{LENGTHS[1]:8} s")
-    for sampler, rate in RATES.items():
-        print(f"  {sampler}, {rate} Hz")
-        rows = ("samples", "own CPU time, s", "peak memory, MB")
-        for name, digits, a, b in zip(rows, (0, 2, 0), short[sampler], long[sampler], strict=True):
-            print(f"    {name:<24}{a:10.{digits}f}{b:10.{digits}f}{b / a:7.1f} x", flush=True)
+    with Target([sys.executable, WORKLOAD]) as target:
+        long, short = (_record(target.pid, each * MINUTES, folder) for each in (60, 6))
+    for (sampler, rate), *costs in zip(RATES.items(), long, short, strict=True):
+        work = f"a profile of {MINUTES} minutes, own CPU time"
+        yield Growth(work, f"`record --sampler {sampler} -r {rate}`", *costs)

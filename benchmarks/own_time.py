@@ -3,14 +3,8 @@
 import os
 import statistics
 import subprocess
-from typing import NamedTuple
 
 ROUNDS = 3
-
-
-class Usage(NamedTuple):
-    cpu_seconds: float
-    peak_megabytes: float
 
 
 def start(command):
@@ -21,7 +15,7 @@ def finish(process):
     with process:
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, f"{process.args} failed"
-    return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return usage.ru_utime + usage.ru_stime
 
 
 def cpu_seconds(jobs):
@@ -29,5 +23,5 @@ def cpu_seconds(jobs):
     times = {name: [] for name in jobs}
     for _ in range(ROUNDS):
         for name, commands in jobs.items():
-            times[name].append(sum(finish(start(each)).cpu_seconds for each in commands))
+            times[name].append(sum(finish(start(each)) for each in commands))
     return {name: statistics.median(each) for name, each in times.items()}

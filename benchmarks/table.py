@@ -19,7 +19,9 @@ def _cost(cost):
 
 
 def _ratio(larger, smaller):
-    memory = f", memory {_number(larger.peak / smaller.peak)}" if smaller.peak else ""
+    memory = (
+        f", memory {_number(larger.peak / smaller.peak)}" if larger.peak and smaller.peak else ""
+    )
     return _number(larger.seconds / smaller.seconds) + memory
 
 

@@ -22,11 +22,11 @@ class Command(NamedTuple):
 
 class Cost(NamedTuple):
     seconds: float
-    peak: int | None = None
+    peak: float | None = None
     """The resident bytes of the largest process, with the files that it has mapped and touched."""
 
 
-def run_once(command, output=os.devnull):
+def _launch(command, output):
     with tempfile.TemporaryDirectory() as empty, open(command.stdin, "rb") as stdin:
         result = subprocess.run(
             [*_LAUNCHER, output, *map(str, command.words)],
@@ -36,8 +36,18 @@ def run_once(command, output=os.devnull):
             text=True,
         )
     assert result.returncode == 0, f"{command.words} failed: {result.stderr}"
-    seconds, peak = result.stdout.split()
-    return Cost(float(seconds), int(peak))
+    return map(float, result.stdout.split())
+
+
+def run_once(command, output=os.devnull):
+    seconds, _, peak = _launch(command, output)
+    return Cost(seconds, peak)
+
+
+def own_cost(command):
+    """With CPU time for its seconds."""
+    _, seconds, peak = _launch(command, os.devnull)
+    return Cost(seconds, peak)
 
 
 def output_of(command):

@@ -1,7 +1,4 @@
-"""Python that goes in and out of C, 30 frames deep. On request it measures itself for a while.
-
-An argument gives the seconds for which it sleeps after each 0.05 s of work.
-"""
+"""Python that goes in and out of C, 30 frames deep. On request it measures itself for a while."""
 
 import json
 import re
@@ -11,7 +8,6 @@ import zlib
 from time import perf_counter
 
 RECORDS = [{"id": n, "name": f"item {n}", "tags": ["a", "b"]} for n in range(60)]
-PAUSE = float(sys.argv[1]) if sys.argv[1:] else 0
 SHORTEST_GAP = 1.5e-6  # many times a turn of the loop below, and less than any interrupt
 
 
@@ -47,6 +43,6 @@ def descend(depth, job, seconds):
 print("ready", flush=True)
 while True:
     descend(27, pace, 0.05)
-    if select.select([sys.stdin], [], [], PAUSE)[0]:
+    if select.select([sys.stdin], [], [], 0)[0]:
         name, seconds = input().split()
         print(descend(27, {"pace": pace, "gaps": gaps}[name], float(seconds)), flush=True)
