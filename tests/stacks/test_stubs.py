@@ -63,6 +63,6 @@ def test_no_instruction_of_a_stub_gives_a_wrong_caller(folder, linker, options, 
         assert "caller" in names(thread) or (step >= known_steps and thread["notes"])
 
 
-def test_stubs_of_a_static_program_have_no_header_before_them(folder):
+def test_a_stub_of_a_static_program_keeps_its_caller(folder):
     first, *_ = threads_at_each_step(folder, _PROGRAM + _INDIRECT, "-static", "-fuse-ld=bfd")
     assert (names(first)[-3:-1], first["notes"]) == (["main", "caller"], [])

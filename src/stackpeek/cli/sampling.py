@@ -84,7 +84,7 @@ def profile_settings(options: argparse.Namespace) -> Settings:
 
 def scope_of(options: argparse.Namespace) -> Scope:
     if not options.command:
-        scope = jobs_targets.scope_of(targets.required(options))
+        scope = jobs_targets.scope_of(targets.required(options), console.warning)
     elif targets.given(options).is_empty:
         scope = Scope(children=options.children, command=tuple(options.command))
     else:

@@ -1,6 +1,7 @@
 """From what the user names to the processes on this machine."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -68,12 +69,14 @@ def find_in_time(targets: Targets, procfs: str, seconds: float) -> list[int]:
     return pids
 
 
-def scope_of(targets: Targets) -> "Scope":
+def scope_of(targets: Targets, warn: Callable[[str], None]) -> "Scope":
     """For a profile, which also takes the processes that join later."""
     from stackpeek.profile.settings import Scope
 
     procfs = namespaces.PROCFS
     given, selection = _resolve(targets, procfs)
+    for ended in selection.ended if selection else ():
+        warn(f"container {ended[:12]} has ended meanwhile, so it is not in the profile.")
     job = _with_stacks(_of_job(targets, procfs), procfs)
 
     def named() -> set[int]:

@@ -65,7 +65,7 @@ def cluster(module_folder, pristine_root):
         pod("strict/stalled", container("main", waiting_in("stall"), AS_1000)),
         *(
             pod(f"strict/{name}", container("main", waiting_in(name), AS_1000), **BRIEF)
-            for name in ("brief", "doomed", "replaced")
+            for name in ("brief", "short", "doomed", "replaced")
         ),
         pod("usual/root", container("main", waiting_in("serve"))),
     ]
@@ -293,6 +293,14 @@ def test_a_pod_that_ends_does_not_cost_the_others_on_its_node(cluster, folder):
     assert [process["rank"] for process in document["processes"]] == [3]
     (error,) = document["errors"]
     assert "nothing came from strict/brief" in error["message"]
+
+
+def test_a_profile_tells_of_a_pod_that_has_ended(cluster, folder):
+    tool = interfered_with(cluster, folder, "exec", "kubectl delete pod -n strict short")
+    flags = "--pod=strict/short", "--pod=strict/train-3", "-d", 1, "-f", "folded", "-o", "-"
+    result = tool.run("record", *flags, "--via=node", *AS_ENGINEER)
+    assert "rank 3 on " in result.stdout
+    assert "has ended meanwhile, so it is not in the profile" in result.stderr
 
 
 def test_a_pod_that_ends_while_its_collector_starts_costs_no_time_out(cluster, folder):

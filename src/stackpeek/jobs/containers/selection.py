@@ -31,8 +31,10 @@ class Selection:
             inside = [container for container in running if container.pod == pod]
             found = [choice.container_named(name, inside, f"in pod {pod}").name for name in names]
             self._chosen += [Container(None, None, name, pod) for name in found or [None]]
+        self.ended: list[str] = []
         if if_running:
             self._chosen = [container for container in running if container.id in names]
+            self.ended = sorted(set(names) - {container.id for container in running})
         elif not pods:
             self._chosen = [choice.container_named(n, running, "on this machine") for n in names]
 
