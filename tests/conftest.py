@@ -1,6 +1,7 @@
 import glob
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import uuid
@@ -18,6 +19,10 @@ settings.load_profile("seeded")
 # A developer's own debuginfod server or colour settings must not reach the tests.
 for name in ("DEBUGINFOD_URLS", "NO_COLOR", "STACKPEEK_CACHE_MB"):
     os.environ.pop(name, None)
+# Under nohup or after a script's `&` these are ignored, which the commands tested would inherit.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 def _fail_a_skip_in_ci(report):
