@@ -183,6 +183,8 @@ class Elf:
             if load.address <= low and high < load.address + load.file_size:
                 shift = load.offset - load.address
                 return [address + shift for address in addresses]
+        if all(high < load.address or low >= load.address + load.file_size for load in self.loads):
+            return [None] * len(addresses)  # as in a debug file
         return list(map(self.offset_of, addresses))
 
     def address_of(self, offset: int) -> int | None:
