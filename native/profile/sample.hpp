@@ -44,7 +44,7 @@ struct RegisterPlaces {
     void fill(Sample& sample, const std::vector<uint64_t>& words) const;
 };
 
-// `Record` in profile/program.py has the format. The sample points into `record`.
+// `Record` in profile/bpf_code.py has the format. The sample points into `record`.
 Sample parse_sample(Bytes record, const RegisterPlaces& places);
 
 } // namespace stackpeek::profile

@@ -13,7 +13,7 @@ from stackpeek.linux.btf import KernelTypes
 from stackpeek.linux.descriptor import Descriptor
 from stackpeek.linux.perf import Event, TaskEvents, online_cpus
 from stackpeek.objects.context import Context
-from stackpeek.profile import members, program, triggers
+from stackpeek.profile import bpf_code, members, triggers
 from stackpeek.profile.interpreter import Interpreter
 from stackpeek.profile.programs import Programs
 from stackpeek.profile.settings import Scope, Settings
@@ -66,12 +66,12 @@ class BpfSampler:
     def _start(self, settings: Settings, architecture: Architecture, context: Context) -> None:
         cpus, scope = online_cpus(), self._scope
         wanted = 1 << (settings.rate * len(cpus) * _RING_PER_HERTZ).bit_length()
-        self._maps = maps = program.Maps.create(
+        self._maps = maps = bpf_code.Maps.create(
             max(cpus) + 1, min(max(wanted, _SMALLEST_RING), _LARGEST_RING)
         )
         self._ring = maps.ring.map_ring()
         types = KernelTypes()
-        forks = bpf.load(bpf.FOR_TRACEPOINTS, program.follow_forks(maps, types))
+        forks = bpf.load(bpf.FOR_TRACEPOINTS, bpf_code.follow_forks(maps, types))
         self._links.append(bpf.attach_to_tracepoint(forks, "sched_process_fork"))
         self._events.follow_all()
         self._poller = select.poll()
@@ -84,7 +84,7 @@ class BpfSampler:
             self._adopt(pid)
 
         def load(kind: int, call_number: int | None) -> Descriptor:
-            writer = program.SampleWriter(maps, types, architecture)
+            writer = bpf_code.SampleWriter(maps, types, architecture)
             return bpf.load(kind, writer.write(scope.everything, settings.native, call_number))
 
         pids = None if scope.everything else sorted(first)
@@ -159,7 +159,7 @@ class BpfSampler:
         return int.from_bytes((self._maps.counters.get(0) or b"")[which : which + 8], "little")
 
     def notes(self) -> list[str]:
-        lost, others = self.counter(program.LOST), self.counter(program.OTHERS)
+        lost, others = self.counter(bpf_code.LOST), self.counter(bpf_code.OTHERS)
         # The counter cannot tell whose they were, but named PIDs and their children are in sight.
         others *= self._scope.everything or bool(self._scope.cgroups)
         return [
