@@ -25,11 +25,11 @@ _Pointer: TypeAlias = tuple[int, int, Sequence[_Pointer]]
 _Chain: TypeAlias = tuple[int, Sequence[int], int, int, int, Sequence[_Pointer]]
 _Plan: TypeAlias = tuple[Sequence[_Chain], Sequence[int], int, int, Sequence[tuple[int, int]]]
 _Copy: TypeAlias = tuple[list[_Piece], list[tuple[list[_Piece], bool]], list[_Piece]]
-_Walk: TypeAlias = tuple[list[tuple[int, int, int, bool, bool, bool]], _End, int]
+RawWalk: TypeAlias = tuple[list[tuple[int, int, int, bool, bool, bool]], _End, int]
 Thread: TypeAlias = tuple[Copier, int, int, int, int, bytes]
 Outcome: TypeAlias = tuple[int | None, bool, int, _End, list[int]]
-Trunk: TypeAlias = tuple[int, int, str, _Walk, list[tuple[int, int]], bool, list[_Piece]]
-SampledStack: TypeAlias = tuple[int, list[tuple[int, bool]], list[int]]
+_Trunk: TypeAlias = tuple[int, int, str, RawWalk, list[tuple[int, int]], bool, list[_Piece]]
+_SampledStack: TypeAlias = tuple[int, list[tuple[int, bool]], list[int]]
 
 BLOCK_SIZE: int
 
@@ -194,7 +194,7 @@ class Unwinder:
         """Declare executable memory. Where no table describes it, frame pointers are followed."""
     def unwind(
         self, pc: int, registers: dict[int, int], stacks: Sequence[_Piece], most_frames: int, /
-    ) -> _Walk:
+    ) -> RawWalk:
         """Return the frames, innermost first, why the walk ended, and an address.
 
         A frame is (pc, sp, cfa or 0, whether pc is a return address, whether it lacks CFI,
@@ -330,13 +330,13 @@ class Tally:
         """The ring's records that were no samples, each after its program."""
     def take_places(self) -> list[list[int]]:
         """The new ones, as (program, code, instruction, flags, identity)."""
-    def take_trunks(self) -> list[Trunk]:
+    def take_trunks(self) -> list[_Trunk]:
         """The first sample of each new one.
 
         That is (program, thread id, thread's name, walk, Python frames as (address, place), whether
         those are all, CFrames as (address, bytes)).
         """
-    def take_stacks(self) -> list[SampledStack]:
+    def take_stacks(self) -> list[_SampledStack]:
         """The new ones, as (trunk, tip as (pc, whether that follows a call), kernel addresses)."""
     def take_moments(self) -> list[tuple[int, int, int, int, int, int]]:
         """What was counted, as (time, PID, thread id, CPU, stack, weight)."""

@@ -1,7 +1,8 @@
 """From the first sample of each distinct stack to its frames. Each address is named once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property, partial
+from itertools import starmap
 from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,7 +21,7 @@ from stackpeek.symbolize.file import symbolize_in_file
 from stackpeek.symbolize.process import place
 
 if TYPE_CHECKING:
-    from stackpeek._core import SampledStack, Trunk
+    from stackpeek._core import RawWalk, Tally
 
 _LOWEST_KERNEL_ADDRESS = 1 << 63
 _OUR_OWN = ("bpf_prog_", "bpf_trace_run", "__bpf_trace_", "bpf_get_stack", "__traceiter_")
@@ -35,6 +36,18 @@ class Named(NamedTuple):
     thread: str
     is_cut_short: bool
     is_unpaired: bool
+
+
+class _Trunk(NamedTuple):
+    """As `Tally.take_trunks` has it."""
+
+    program: int
+    tid: int
+    thread: str
+    walk: "RawWalk"
+    python: list[tuple[int, int]]
+    is_python_whole: bool
+    cframes: list[tuple[int, bytes]]
 
 
 class _Part(NamedTuple):
@@ -56,8 +69,8 @@ class StackNamer:
         """Stacks that differ only within lines share one."""
         self.numbers: list[int] = []
         """For each of the core's stacks, its place in `named`."""
-        self.sleeps: list[tuple[Frame, ...]] = []
-        """Kernel frames that came by name. A sample has their place here for an address."""
+        self._sleeps: list[tuple[Frame, ...]] = []
+        self._sleep_numbers: dict[tuple[Frame, ...], int] = {}
         self._in_files: dict[ObjectFile, dict[int, Symbol | Miss]] = {}
         self._names: dict[Program, dict[int, Symbol | Miss]] = {}
         self._frames: dict[tuple[Program, int], list[Frame]] = {}
@@ -66,20 +79,29 @@ class StackNamer:
         self._outer_parts: dict[tuple[object, ...], _Part] = {}
         self._kernel_frames: dict[int, Frame] = {}
 
-    def name(self, trunks: Sequence["Trunk"], stacks: Sequence["SampledStack"]) -> None:
+    def number_sleep(self, frames: tuple[Frame, ...]) -> int:
+        """For kernel frames that came by name. A sample has this number for an address."""
+        if frames not in self._sleep_numbers:
+            self._sleep_numbers[frames] = len(self._sleeps)
+            self._sleeps.append(frames)
+        return self._sleep_numbers[frames]
+
+    def name_new(self, tally: "Tally") -> None:
+        self.programs.name_new_places()
+        trunks, stacks = list(map(_Trunk._make, tally.take_trunks())), tally.take_stacks()
         wanted: dict[Program, set[tuple[int, bool]]] = {}
-        owners = [self.programs.all[trunk[0]] for trunk in trunks]
+        owners = [self.programs.all[trunk.program] for trunk in trunks]
         for program, trunk in zip(owners, trunks, strict=True):
-            wanted.setdefault(program, set()).update(map(_CALL, trunk[3][0]))
+            wanted.setdefault(program, set()).update(map(_CALL, trunk.walk[0]))
         known = len(self._trunks)
         for number, tip, _ in stacks:
             program = self._trunks[number].program if number < known else owners[number - known]
             wanted.setdefault(program, set()).update(tip)
         self._name_addresses({p: {pc - back for pc, back in calls} for p, calls in wanted.items()})
-        kernel = {at - bool(index) for stack in stacks for index, at in enumerate(stack[2])}
+        kernel = {at - bool(index) for _, _, calls in stacks for index, at in enumerate(calls)}
         self._name_kernel({address for address in kernel if address >= _LOWEST_KERNEL_ADDRESS})
         self._trunks += map(self._trunk, owners, trunks)
-        self.numbers += map(self._number, stacks)
+        self.numbers += starmap(self._number, stacks)
 
     def _name_addresses(self, wanted: dict[Program, set[int]]) -> None:
         placed = {}
@@ -118,7 +140,7 @@ class StackNamer:
 
     def _kernel_stack(self, addresses: list[int]) -> Iterable[Frame]:
         if addresses and addresses[0] < _LOWEST_KERNEL_ADDRESS:
-            return self.sleeps[addresses[0]]
+            return self._sleeps[addresses[0]]
         frames = [self._kernel_frames[a - bool(i)] for i, a in enumerate(addresses)]
         # Our program has no name once it is unloaded, but what called it has.
         ours = [
@@ -126,16 +148,18 @@ class StackNamer:
         ]
         return frames[max(ours, default=0) :][::-1]
 
-    def _trunk(self, program: Program, trunk: "Trunk") -> Named:
+    def _trunk(self, program: Program, trunk: _Trunk) -> Named:
         part = self._by_halves(program, trunk) or self._whole(program, trunk)
-        return Named(part.frames, program, trunk[1], trunk[2], part.is_cut_short, part.is_unpaired)
+        return Named(
+            part.frames, program, trunk.tid, trunk.thread, part.is_cut_short, part.is_unpaired
+        )
 
-    def _number(self, stack: "SampledStack") -> int:
-        trunk, native = self._trunks[stack[0]], self._settings.native
-        tip = self._tip(trunk.program, stack[1]) if native else ()
-        if native and stack[2]:
-            tip += self._folded(self._kernel_stack(stack[2]))
-        number = self._by_tip.setdefault((stack[0], tip), len(self.named))
+    def _number(self, trunk_number: int, calls: list[tuple[int, bool]], kernel: list[int]) -> int:
+        trunk, native = self._trunks[trunk_number], self._settings.native
+        tip = self._tip(trunk.program, calls) if native else ()
+        if native and kernel:
+            tip += self._folded(self._kernel_stack(kernel))
+        number = self._by_tip.setdefault((trunk_number, tip), len(self.named))
         if number == len(self.named):
             frames = trunk.frames + tip or (_NO_FRAMES if native else NO_PYTHON,)
             self.named.append(Named(frames, *trunk[1:]))
@@ -149,9 +173,9 @@ class StackNamer:
             frames += reversed(known)
         return self._folded(frames)
 
-    def _decode(self, program: Program, trunk: "Trunk", count: int | None) -> PythonStack:
+    def _decode(self, program: Program, trunk: _Trunk, count: int | None) -> PythonStack:
         """The innermost `count` Python frames, or all."""
-        _, _, _, _, python, is_whole, cframes = trunk
+        python, is_whole, cframes = trunk.python, trunk.is_python_whole, trunk.cframes
         if program.interpreter is None or not python:
             return PythonStack([], is_whole)
         places = [self.programs.places[index] for _, index in python[:count]]
@@ -159,9 +183,9 @@ class StackNamer:
         chains = iter([(records, is_whole), (cframes if count is None else cframes[:2], True)])
         return program.interpreter.decoder.decode(chains, [calls for _, calls in places])
 
-    def _whole(self, program: Program, trunk: "Trunk", skipped: int = 0) -> _Part:
+    def _whole(self, program: Program, trunk: _Trunk, skipped: int = 0) -> _Part:
         """Without the `skipped` innermost native frames, and the Python entry among them."""
-        raw, end, address = trunk[3] if self._settings.native else ([], "complete", 0)
+        raw, end, address = trunk.walk if self._settings.native else ([], "complete", 0)
         runtime = program.interpreter.runtime if program.interpreter else None
         entries, is_whole = self._decode(program, trunk, None)
         walk = Walk(list(map(NativeFrame._make, raw)), end, address)
@@ -173,14 +197,10 @@ class StackNamer:
         is_cut_short = not is_whole or walk.end != "complete"
         return _Part(self._folded(frames), is_cut_short, self._settings.native and not paired)
 
-    def _by_halves(self, program: Program, trunk: "Trunk") -> _Part | None:
+    def _by_halves(self, program: Program, trunk: _Trunk) -> _Part | None:
         """Most trunks differ only below their last entry to Python, so the rest is done once."""
-        interpreter, (raw, end, _), python, cframes = (
-            program.interpreter,
-            trunk[3],
-            trunk[4],
-            trunk[6],
-        )
+        interpreter, python, cframes = program.interpreter, trunk.python, trunk.cframes
+        raw, end, _ = trunk.walk
         if interpreter is None or not self._settings.native or not (python and raw):
             return None
         records = (self.programs.places[index][0] for _, index in python)
@@ -196,7 +216,7 @@ class StackNamer:
         )
         if not (depth and is_in_step):
             return None
-        key = program, end, trunk[5], *raw[depth:], *python[count:]
+        key = program, end, trunk.is_python_whole, *raw[depth:], *python[count:]
         if key not in self._outer_parts:
             self._outer_parts[key] = self._whole(program, trunk, depth)
         outer = self._outer_parts[key]
