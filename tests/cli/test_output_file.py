@@ -1,6 +1,5 @@
 import os
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,11 +10,6 @@ from tests.rigs import needs
 from tests.rigs.tool import Tool, as_user
 
 FOLDED = "main;work 3\n"
-
-
-def write(path, data=b"new"):
-    with OutputFile(str(path)) as output:
-        output.write(data)
 
 
 @pytest.mark.parametrize("name", ["", "missing/x", "new/", "x" * 300, "loop"])
@@ -35,16 +29,17 @@ def test_refuses_what_the_user_may_not_replace_before_reading(folder, mode, file
 
 
 def test_leaves_nothing_until_it_writes(folder):
-    with OutputFile(str(folder / "x")):
-        assert not os.listdir(folder)
+    output = OutputFile(str(folder / "x"))
     assert not os.listdir(folder)
+    output.write(b"new")
+    assert os.listdir(folder) == ["x"]
 
 
 def test_keeps_a_link_and_the_mode(folder):
     (folder / "real").write_text("old")
     (folder / "real").chmod(0o640)
     (folder / "link").symlink_to("real")
-    write(folder / "link")
+    OutputFile(str(folder / "link")).write(b"new")
     assert (folder / "real").read_text() == "new"
     assert (folder / "real").stat().st_mode & 0o777 == 0o640
     assert sorted(os.listdir(folder)) == ["link", "real"]
@@ -52,9 +47,9 @@ def test_keeps_a_link_and_the_mode(folder):
 
 def test_writes_into_a_fifo(folder):
     os.mkfifo(folder / "fifo")
-    with subprocess.Popen(["cat", folder / "fifo"], stdout=subprocess.PIPE) as reader:
-        write(folder / "fifo")
-        assert reader.stdout.read() == b"new"
+    with open(os.open(folder / "fifo", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        OutputFile(str(folder / "fifo")).write(b"new")
+        assert reader.read() == b"new"
     assert (folder / "fifo").is_fifo()
 
 

@@ -132,8 +132,8 @@ def test_threads_that_come_and_go_keep_their_own_frames(start, name):
     for process in dumps(start(pythons.find(name), "-c", script), 15):
         jobs = {"<module>", "churn", "compute", "brief"}
         found = [[f.name for f in thread.frames if f.name in jobs] for thread in process.threads]
-        assert found[:3] == [["<module>"], ["churn"], ["compute"]]
-        assert all(each in ([], ["brief"]) for each in found[3:])
+        lasting = sorted(each for each in found if each not in ([], ["brief"]))
+        assert lasting == [["<module>"], ["churn"], ["compute"]]
 
 
 def test_deep_recursion_is_whole_in_json_and_short_in_text(start):

@@ -33,26 +33,28 @@ class Watched:
         word = os.pread(self.file.number, 256, 0).split()[0]
         return ARCHITECTURE.calls.get(int(word)) if word.isdigit() else None
 
-    def sample(self, times=1, periods_ago=1, **settings):
-        """One tick, with the thread so many times in the list."""
-        pid, places = self.target.pid, ARCHITECTURE.prstatus
+    def sample(self, *others, periods_ago=1, **settings):
+        """One tick, over this thread and then the others'."""
+        places = ARCHITECTURE.prstatus
         stack_pointer = places[ARCHITECTURE.stack_pointer]
         tally = _core.Tally(places, ARCHITECTURE.prstatus_pc, stack_pointer, False, False, False)
-        tally.set_program(pid, 0, None, NO_OFFSET)
+        threads = []
+        for each in (self, *others):
+            tally.set_program(pid := each.target.pid, 0, None, NO_OFFSET)
+            thread = each.polled.copier, pid, pid, 0, 0, Offsets().pack()
+            threads.append((thread, each.file.number))
         duties = Duties(tally, None, ARCHITECTURE, None, Settings(**settings), running=True)
-        thread = (self.polled.copier, pid, pid, 0, 0, Offsets().pack()), self.file.number
         ticks = time.monotonic() - periods_ago * PERIOD, PERIOD, 1, 1
         patient = _core.StopRules((stack_pointer, 0, 0), [], [], 60)
         with self.alarm.open() as file:
             alarm = file.fileno(), " 7\n"
-            tick, looks = tally.sample_busy(
-                [thread] * times, patient, ticks, alarm, duties.plain_sleeps
-            )
+            tick, looks = tally.sample_busy(threads, patient, ticks, alarm, duties.plain_sleeps)
         return tick, ["stopped" if outcome else "slept" for *_, outcome in looks]
 
 
 def test_running_threads_are_stopped(start, folder):
-    assert Watched(start, folder, SPIN).sample(times=2) == (1, ["stopped", "stopped"])
+    first, second = (Watched(start, folder, SPIN) for _ in range(2))
+    assert first.sample(second) == (1, ["stopped", "stopped"])
 
 
 def test_late_tick_is_left_to_python(start, folder):
@@ -86,7 +88,7 @@ def test_look_at_another_program_is_the_last(start, folder):
     script = f"import os, sys; input(); os.execl(sys.executable, 'python', '-c', {again!r})"
     watched = Watched(start, folder, script)
     assert watched.target.ask() == "there"
-    assert watched.sample(times=2) == (0, ["stopped"])
+    assert watched.sample(Watched(start, folder, SPIN)) == (0, ["stopped"])
 
 
 def test_late_look_makes_up_for_a_few_ticks_and_reports_the_rest():
