@@ -27,9 +27,19 @@ def test_c_and_cxx(folder, compiler, version, optimization):
         assert llvm.disagreements(path) == [], linker
 
 
-@pytest.mark.parametrize("optimization", ["-Copt-level=0", "-Copt-level=2", "-Copt-level=2 -Clto"])
-@pytest.mark.parametrize(("linker", "version"), [("bfd", 4), ("gold", 5), ("lld", 5), ("mold", 4)])
+@pytest.mark.parametrize(
+    ("linker", "version", "optimization"),
+    [
+        ("bfd", 4, "-Copt-level=0"),
+        ("lld", 5, "-Copt-level=0"),
+        ("mold", 4, "-Copt-level=2"),
+        ("gold", 5, "-Copt-level=2"),
+        ("bfd", 4, "-Copt-level=2 -Clto"),
+        ("lld", 5, "-Copt-level=2 -Clto"),
+    ],
+)
 def test_rust(folder, linker, version, optimization):
+    """Not in every combination: each is slow, and most of it is the same standard library."""
     flags = [f"-Clink-arg={flag}" for flag in toolchain.linker(linker)]
     if "dwarf-version" in toolchain.run("rustc", "-Chelp"):
         flags.append(f"-Cdwarf-version={version}")
