@@ -1,10 +1,10 @@
 """A running CPython: its interpreters, their threads, and the GIL."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from stackpeek.cpython import dicts
+from stackpeek.cpython import dicts, links
 from stackpeek.cpython.objects import ObjectReader, UnreadableError
 from stackpeek.objects.object_file import ObjectFile
 
@@ -61,19 +61,10 @@ class Runtime:
     def shows_gil(self) -> bool:
         return self.layout.gil_locked is not None or self._current is not None
 
-    def _list(self, head: int, link: int, most: int) -> Iterator[int]:
-        seen: set[int] = set()
-        with suppress(UnreadableError):  # a thread may exit under us
-            item = self.objects.number(head)
-            while item and item not in seen and len(seen) < most:
-                seen.add(item)
-                yield item
-                item = self.objects.number(item + link)
-
     def interpreters(self) -> list[int]:
         """The main one is last."""
         head = self._address + self.layout.runtime_interpreters
-        return list(self._list(head, self.layout.interpreter_next, MOST_INTERPRETERS))
+        return links.follow(self.objects, head, self.layout.interpreter_next, MOST_INTERPRETERS)
 
     def main_interpreter(self) -> int:
         """Zero if there is none, as from the moment that the process exits or execs."""
@@ -87,7 +78,7 @@ class Runtime:
             gc = self.collector(interpreter)
             collecting = None if gc is None else gc + (layout.gc_collecting or 0)
             head = interpreter + layout.interpreter_threads
-            for state in self._list(head, layout.thread_next, room):
+            for state in links.follow(self.objects, head, layout.thread_next, room):
                 room -= 1
                 with suppress(UnreadableError):
                     ident = number(state + layout.thread_ident)

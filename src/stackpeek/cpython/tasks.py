@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from stackpeek.cpython import dicts
+from stackpeek.cpython import dicts, links
 from stackpeek.cpython.frames import FrameDecoder
 from stackpeek.cpython.objects import INT, MOST_ITEMS, UnreadableError, untagged, word
 from stackpeek.cpython.runtime import Runtime
@@ -61,13 +61,8 @@ def _linked(runtime: Runtime, space: AddressSpace, interpreter: int) -> Iterator
     node, in_interpreter, in_thread = (word(offsets, 8 * index) for index in (6, 8, 12))
     threads = (state.address + in_thread for state in runtime.thread_states())
     for head in (interpreter + in_interpreter, *threads):
-        seen = {head}
-        with suppress(UnreadableError):
-            link = runtime.objects.number(head)
-            while link not in seen and len(seen) < MOST_ITEMS:
-                seen.add(link)
-                yield link - node
-                link = runtime.objects.number(link)
+        ring = links.follow(runtime.objects, head, 0, MOST_ITEMS, end=head)
+        yield from (link - node for link in ring)
 
 
 class _TaskReader:
