@@ -1,6 +1,8 @@
 """Stuck or slow."""
 
+import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +34,18 @@ def test_native_threads(start, folder, driver):
     assert (
         "of a CPU: it spins in stream_synchronize\n" in tool.run("dump", target.pid, *REPEAT).stdout
     )
+
+
+def test_spinner_that_hardly_gets_a_cpu_still_spins(start, driver):
+    pinned = ("taskset", "-c", str(max(os.sched_getaffinity(0))))
+    ready = "import ctypes; print('ready', flush=True)"
+    spin = f"{ready}; ctypes.CDLL({str(driver)!r}).stream_synchronize()"
+    target = start(*pinned, sys.executable, "-c", spin)
+    wait_until(lambda: driver.name in Path(f"/proc/{target.pid}/maps").read_text())
+    start(*pinned, sys.executable, "-c", f"{ready}\nwhile True: pass")
+    os.setpriority(os.PRIO_PROCESS, target.pid, 12)
+    (thread,) = tool.dump(target.pid, "--repeat", "3", "--interval", "0.7")["threads"]
+    assert thread["progress"]["activity"] == "spinning"
 
 
 def test_python_threads(start, driver):

@@ -85,6 +85,10 @@ class LiveProcess:
         fields = (self.thread_file(tid, "schedstat") or b"0").split()
         return int(fields[0]) / 1e9 or sum(self.cpu_seconds(tid))
 
+    def queued_seconds(self, tid: int) -> float:
+        """How long it has waited for a CPU, where the kernel keeps such statistics."""
+        return int((self.thread_file(tid, "schedstat") or b"0 0").split()[1]) / 1e9
+
     def is_much_in_kernel(self, tid: int) -> bool:
         user, kernel = self.cpu_seconds(tid)
         return 4 * kernel > user

@@ -17,6 +17,7 @@ from stackpeek.stacks.reader import RawThread
 
 _SYSTEM = ("libc.so", "libc-", "libpthread", "ld-musl", "ld-linux", "[vdso]")
 _SHARE_OF_A_SPINNER = 0.1
+_SHARE_THAT_A_SPINNER_WANTS = 0.6  # one that yields gets little on a crowded machine
 _MOST_GLOBALS = 2000
 # Python's own ways to wait, which go round and count their time-outs down.
 _WAITS = r"/(threading|[qQ]ueue|selectors|subprocess|multiprocessing/\w+)\.py$"
@@ -27,6 +28,7 @@ class Pulse(NamedTuple):
 
     time: float
     cpu_seconds: float
+    queued_seconds: float
     variables: tuple[Hashable, ...]
 
 
@@ -45,7 +47,8 @@ def take_pulse(process: LiveProcess, tid: int, thread: RawThread) -> Pulse:
         for call in dropwhile(lambda call: only_waits(call.frame), each.stack.calls)
         for value in _values(each.objects, call)
     ]
-    return Pulse(time.monotonic(), process.running_seconds(tid), tuple(variables))
+    running, queued = process.running_seconds(tid), process.queued_seconds(tid)
+    return Pulse(time.monotonic(), running, queued, tuple(variables))
 
 
 def only_waits(frame: Frame) -> bool:
@@ -97,7 +100,8 @@ def _progress(seen: list[tuple[Thread, Pulse]], look: Look) -> Progress | None:
         if any(frame.name != first_frame.name for frame in others):
             break
         call = first_frame.name
-    is_busy = cpu > _SHARE_OF_A_SPINNER * seconds
+    wanted = cpu + last.queued_seconds - first.queued_seconds
+    is_busy = cpu > _SHARE_OF_A_SPINNER * seconds or wanted > _SHARE_THAT_A_SPINNER_WANTS * seconds
     return Progress("spinning" if is_busy else "waiting", call, round(seconds, 3), round(cpu, 3))
 
 
