@@ -16,7 +16,7 @@ import pytest
 import zstandard
 
 import stackpeek
-from tests.rigs import needs, roots, toolchain
+from tests.rigs import caps, needs, roots, toolchain
 from tests.rigs.targets import PROGRAMS, in_namespaces, load
 from tests.rigs.tool import tool
 from tests.rigs.toolchain import build_blocker
@@ -172,12 +172,9 @@ def test_compression_bomb_costs_the_lines_and_little_memory(start, folder, metho
     library.write_bytes(content + payload)
     os.truncate(library, len(content + payload) + holes)
     target = start("/usr/bin/python3", PROGRAMS / "load.py", library)
-    command = tool.command("symbolize", "process", "-p", target.pid, hex(target.addresses[0]))
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as run:
-        output = run.stdout.read().decode()
-        _, status, usage = os.wait4(run.pid, 0)
-    assert (status, "real_wait" in output, "does not inflate" in output) == (0, True, True)
-    assert usage.ru_maxrss < 400_000
+    run = caps.measured.run("symbolize", "process", "-p", target.pid, hex(target.addresses[0]))
+    assert ("real_wait" in run.stdout, "does not inflate" in run.stderr) == (True, True)
+    assert int(run.stderr.split()[-1]) < 400_000
 
 
 def test_debug_file_that_shrinks_while_mapped_never_kills_the_command(servant, folder):
