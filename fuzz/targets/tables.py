@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fuzz import inputs
 from stackpeek import Source, Symbol, Symbolizer
-from stackpeek.formats.symbols import symbol_object, symbol_texts
+from stackpeek.formats.symbols import symbol_object, symbol_text
 
 
 def symbolizer() -> Symbolizer:
@@ -14,8 +14,8 @@ def symbolizer() -> Symbolizer:
 
 def count_names(source: Source, addresses: list[int]) -> int:
     answers = source.symbolize(addresses)
-    symbol_texts(answers)
     for answer in answers:
+        symbol_text(answer)
         symbol_object(answer)
     return sum(isinstance(answer, Symbol) for answer in answers)
 

@@ -1,11 +1,11 @@
 """stackpeek symbolize"""
 
 import argparse
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import stackpeek
 from stackpeek.cli import arguments, batches, console, sources
-from stackpeek.formats.symbols import symbol_object, symbol_texts
+from stackpeek.formats.symbols import symbol_object, symbol_text
 
 _ADDRESSES_PER_CALL = 8192
 _ADDRESSES_PER_WRITE = 128
@@ -79,10 +79,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _texts(
     answers: list[stackpeek.Symbol | stackpeek.Miss], options: argparse.Namespace
-) -> Iterable[str]:
+) -> Iterator[str]:
     if options.json:
         return console.json_lines(map(symbol_object, answers))
-    return symbol_texts(answers)
+    return map(symbol_text, answers)
 
 
 def _pieces(numbers: list[int], size: int) -> Iterator[list[int]]:

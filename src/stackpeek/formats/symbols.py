@@ -1,12 +1,10 @@
 """The answers of `symbolize`, as text and as JSON."""
 
-from collections.abc import Iterable
 from functools import lru_cache
 
 from stackpeek.formats.terminal import printable
 from stackpeek.model import InlinedCall, Miss, Symbol
 
-_DIGITS = 14
 _REMEMBERED = 1 << 12  # neighbouring addresses repeat their names, files and inlined calls
 _printable = lru_cache(maxsize=_REMEMBERED)(printable)
 
@@ -28,27 +26,17 @@ def _call_text(call: InlinedCall) -> str:
     return f"{_printable(name or '<no-name>')} @ {_position(file, line, column) or '?'} [inlined]\n"
 
 
-def symbol_texts(answers: Iterable[Symbol | Miss]) -> list[str]:
-    """It is quickest where neighbours share their function."""
-    texts = []
-    last_name = last_start = None
-    function = ""
-    for found in answers:
-        # hex() takes a third of the time of a format specification.
-        digits = hex(found.address)[2:].zfill(_DIGITS)
-        if isinstance(found, Miss):
-            texts.append(f"0x{digits}: <no-symbol> ({found.reason}: {_printable(found.detail)})\n")
-            continue
-        _, name, start, offset, _, _, _, file, line, column, inlined, _ = found
-        if start != last_start or name != last_name:
-            last_name, last_start = name, start
-            function = f"{printable(name)} @ {hex(start)}"
-        position = f" {_position(file, line, column)}".rstrip(" ")
-        text = f"0x{digits}: {function}+{hex(offset)}{position}\n"
-        if inlined:
-            text = (" " * len(f"0x{digits}: ")).join([text, *map(_call_text, inlined)])
-        texts.append(text)
-    return texts
+def symbol_text(found: Symbol | Miss) -> str:
+    # hex() takes a third of the time of a format specification.
+    label = f"0x{hex(found.address)[2:].zfill(14)}: "
+    if isinstance(found, Miss):
+        return f"{label}<no-symbol> ({found.reason}: {_printable(found.detail)})\n"
+    position = _position(found.file, found.line, found.column)
+    text = f"{label}{_printable(found.name)} @ {hex(found.start)}+{hex(found.offset)} {position}"
+    text = text.rstrip(" ") + "\n"
+    for call in found.inlined:
+        text += " " * len(label) + _call_text(call)
+    return text
 
 
 def miss_object(miss: Miss | None) -> dict[str, str] | None:
