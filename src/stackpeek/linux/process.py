@@ -80,14 +80,16 @@ class LiveProcess:
         fields = (self.thread_file(tid, "stat") or b"").rpartition(b")")[2].split()
         return (int(fields[11]) / _TICKS, int(fields[12]) / _TICKS) if fields else (0, 0)
 
-    def running_seconds(self, tid: int) -> float:
-        """Both together, and to the nanosecond where the kernel keeps such statistics."""
-        fields = (self.thread_file(tid, "schedstat") or b"0").split()
-        return int(fields[0]) / 1e9 or sum(self.cpu_seconds(tid))
+    def scheduled_seconds(self, tid: int) -> tuple[float, float]:
+        """Its time on a CPU, and in the queue for one.
 
-    def queued_seconds(self, tid: int) -> float:
-        """How long it has waited for a CPU, where the kernel keeps such statistics."""
-        return int((self.thread_file(tid, "schedstat") or b"0 0").split()[1]) / 1e9
+        Where the kernel keeps no such statistics, the first is coarse and the second zero.
+        """
+        running, queued, *_ = (self.thread_file(tid, "schedstat") or b"0 0").split()
+        return int(running) / 1e9 or sum(self.cpu_seconds(tid)), int(queued) / 1e9
+
+    def running_seconds(self, tid: int) -> float:
+        return self.scheduled_seconds(tid)[0]
 
     def is_much_in_kernel(self, tid: int) -> bool:
         user, kernel = self.cpu_seconds(tid)

@@ -47,8 +47,7 @@ def take_pulse(process: LiveProcess, tid: int, thread: RawThread) -> Pulse:
         for call in dropwhile(lambda call: only_waits(call.frame), each.stack.calls)
         for value in _values(each.objects, call)
     ]
-    running, queued = process.running_seconds(tid), process.queued_seconds(tid)
-    return Pulse(time.monotonic(), running, queued, tuple(variables))
+    return Pulse(time.monotonic(), *process.scheduled_seconds(tid), tuple(variables))
 
 
 def only_waits(frame: Frame) -> bool:
