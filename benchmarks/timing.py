@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 TOOLS = Path(sys.executable).parent
 STACKPEEK = TOOLS / "stackpeek"
-_LAUNCHER = [sys.executable, "-I", "-S", Path(__file__).with_name("launcher.py")]
+LAUNCHER = [sys.executable, "-I", "-S", Path(__file__).with_name("launcher.py")]
 
 
 class Command(NamedTuple):
@@ -29,7 +29,7 @@ class Cost(NamedTuple):
 def _launch(command, output):
     with tempfile.TemporaryDirectory() as empty, open(command.stdin, "rb") as stdin:
         result = subprocess.run(
-            [*_LAUNCHER, output, *map(str, command.words)],
+            [*LAUNCHER, output, *map(str, command.words)],
             stdin=stdin,
             env=os.environ | {"XDG_CACHE_HOME": str(command.cache or empty)},
             capture_output=True,

@@ -16,9 +16,10 @@ import pytest
 import zstandard
 
 import stackpeek
-from tests.rigs import caps, needs, roots, toolchain
+from benchmarks.timing import LAUNCHER
+from tests.rigs import needs, roots, toolchain
 from tests.rigs.targets import PROGRAMS, in_namespaces, load
-from tests.rigs.tool import tool
+from tests.rigs.tool import Tool, tool
 from tests.rigs.toolchain import build_blocker
 
 FORGED = "-Wl,--build-id=0x" + "5a" * 20
@@ -172,9 +173,11 @@ def test_compression_bomb_costs_the_lines_and_little_memory(start, folder, metho
     library.write_bytes(content + payload)
     os.truncate(library, len(content + payload) + holes)
     target = start("/usr/bin/python3", PROGRAMS / "load.py", library)
-    run = caps.measured.run("symbolize", "process", "-p", target.pid, hex(target.addresses[0]))
-    assert ("real_wait" in run.stdout, "does not inflate" in run.stderr) == (True, True)
-    assert int(run.stderr.split()[-1]) < 400_000
+    measured = Tool(*LAUNCHER, output := folder / "output")
+    run = measured.run("symbolize", "process", "-p", target.pid, hex(target.addresses[0]))
+    assert ("real_wait" in output.read_text(), "does not inflate" in run.stderr) == (True, True)
+    _, _, peak = run.stdout.split()
+    assert int(peak) < 400_000 << 10
 
 
 def test_debug_file_that_shrinks_while_mapped_never_kills_the_command(servant, folder):

@@ -9,17 +9,13 @@ import pytest
 
 from fuzz.targets.frames import BLOCK, HEAD, RECORD, Read, walk
 from stackpeek import _core
-from stackpeek.cpython.discovery import find_python
 from stackpeek.cpython.frames import chains_of
 from stackpeek.cpython.runtime import Runtime
 from stackpeek.cpython.tables import BUILDS
 from stackpeek.linux.memory import read_number
-from stackpeek.linux.process import LiveProcess
-from stackpeek.objects.cache import BinaryCache
-from stackpeek.objects.context import Context
-from stackpeek.objects.spaces.live import LiveSpace
 from stackpeek.stacks.capture import Plan
 from tests.rigs import pythons
+from tests.rigs.interpreters import open_python
 from tests.rigs.targets import PROGRAMS, Target
 
 _MOST_BLOCKS = 1500  # ends the collector's rings, of which the youngest holds the greenlet
@@ -38,9 +34,8 @@ def _frame_records(runtime: Runtime, read: Read) -> None:
 
 
 def _record(pid: int, is_free: bool, mode: str) -> bytes:
-    process = LiveProcess(pid)
-    space, memory = LiveSpace(process, Context(BinaryCache(), print)), process.open_memory()
-    python = find_python(space, memory, next(filter(space.view.is_executable, space.mappings)))
+    space, python = open_python(pid)
+    memory = space.memory
     build = ".".join(python.version.split(".")[:2]) + "t" * is_free
     offsets = max(file.elf.small_section(".AsyncioDebug") for file, _ in space.loads())
     address, wanted, links = python.runtime._address, set(), set()

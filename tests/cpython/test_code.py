@@ -3,18 +3,13 @@ import os
 import sys
 
 from stackpeek.cpython.code import KnownCodes
-from stackpeek.cpython.discovery import find_python
-from stackpeek.linux.process import LiveProcess
-from stackpeek.objects.cache import BinaryCache
-from stackpeek.objects.context import Context
-from stackpeek.objects.spaces.live import LiveSpace
+from tests.rigs.interpreters import open_python
 
 
 def test_known_code_is_read_again_once_anything_behind_it_differs():
     """As when a code object and its name are freed, and others take the same addresses."""
-    space = LiveSpace(LiveProcess(os.getpid()), Context(BinaryCache(), print))
-    program = next(filter(space.view.is_executable, space.mappings))
-    objects = find_python(space, space.memory, program).runtime.objects
+    _, python = open_python(os.getpid())
+    objects = python.runtime.objects
     code = compile("pass", "".join(["before", ".py"]), "exec")
     known = KnownCodes()
     assert [known.at(objects, id(code)).frame_at(0).file for _ in range(2)] == ["before.py"] * 2

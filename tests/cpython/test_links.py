@@ -2,12 +2,8 @@
 
 import pytest
 
-from stackpeek.cpython.discovery import find_python
-from stackpeek.linux.process import LiveProcess
-from stackpeek.objects.cache import BinaryCache
-from stackpeek.objects.context import Context
-from stackpeek.objects.spaces.live import LiveSpace
 from tests.rigs import pythons
+from tests.rigs.interpreters import open_python
 from tests.rigs.targets import wait_until
 
 SCRIPT = """if True:
@@ -22,16 +18,11 @@ SCRIPT = """if True:
 """
 
 
-def runtime_of(pid):
-    space = LiveSpace(LiveProcess(pid), Context(BinaryCache(), print))
-    program = next(filter(space.view.is_executable, space.mappings))
-    return find_python(space, space.memory, program).runtime
-
-
 @pytest.mark.parametrize("name", pythons.ALL)
 def test_thread_that_exits_hides_no_other(start, name):
     target = start(pythons.find(name), "-c", SCRIPT).settle()
-    runtime = runtime_of(target.pid)
+    _, python = open_python(target.pid)
+    runtime = python.runtime
     newest, *others = runtime.thread_states()
     assert len(others) == 2
 
