@@ -212,7 +212,7 @@ def test_eight_hundred_threads_within_the_usual_limits(start, library, sampler):
 @pytest.mark.parametrize("mode", ["signals", "epoll"])
 def test_ptrace_goes_unnoticed(start, folder, mode):
     target = start(build(folder / "a", "sensitive.c", "-O1", "-pthread"), mode)
-    assert record("ptrace", target.pid, "-d", "1", "-r", "997").total() > 50
+    assert record("ptrace", target.pid, "-d", "4", "-r", "997").total() > 50
     assert target.ask().split()[0] == "0"
 
 
