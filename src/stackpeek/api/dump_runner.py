@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 # attempt from memory. After one hang the share is small, as a node's ranks use the same files.
 _FIRST_SHARE = 0.75
 _SHARE_AFTER_HANG = 0.15
-MIN_SHARE = 4
+MIN_PIDS_PER_WORKER = 4
 """Each worker reads the libraries again, which pays only if it has this many processes to dump."""
 _REMEDY = "A file system or a debuginfod server may not be answering. If not, raise --timeout."
 

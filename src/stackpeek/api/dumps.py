@@ -101,7 +101,7 @@ def dump_local(
     With `raise_errors`, the failure of the search or of the only process is raised. Otherwise only
     a bad option is. `meanwhile` is called while the worker process starts.
     """
-    from stackpeek.api.dump_runner import MIN_SHARE, DumpRunner
+    from stackpeek.api.dump_runner import MIN_PIDS_PER_WORKER, DumpRunner
 
     with DumpRunner(options) as runner:
         if meanwhile:
@@ -114,7 +114,7 @@ def dump_local(
                 raise
             name = targets.ns_pid or next(iter(targets.pids), describe_targets(targets))
             return make_report((), [Failure(str(name), str(error))])
-        if isolation.may_fork and options.repeat == 1 and len(pids) >= 2 * MIN_SHARE:
+        if isolation.may_fork and options.repeat == 1 and len(pids) >= 2 * MIN_PIDS_PER_WORKER:
             from stackpeek.api.parallel_dumps import dump_in_parallel
 
             results = dump_in_parallel(runner, pids, options)

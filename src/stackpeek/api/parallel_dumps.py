@@ -6,20 +6,20 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from stackpeek.api.dump_options import DumpOptions
-from stackpeek.api.dump_runner import MIN_SHARE, DumpRunner
+from stackpeek.api.dump_runner import MIN_PIDS_PER_WORKER, DumpRunner
 from stackpeek.errors import PermissionDeniedError, StackpeekError
 from stackpeek.isolation.server import Caller
 from stackpeek.isolation.worker import Worker
 from stackpeek.model.process import Process
 
-_MAX_SHARES = 4
+_MAX_WORKERS = 4
 
 
 def dump_in_parallel(
     runner: DumpRunner, pids: Sequence[int], options: DumpOptions
 ) -> dict[int, Process | StackpeekError]:
     """Return what `runner.dump(pids)` would. Each share but the first gets a runner of its own."""
-    count = min(len(pids) // MIN_SHARE, len(os.sched_getaffinity(0)), _MAX_SHARES)
+    count = min(len(pids) // MIN_PIDS_PER_WORKER, len(os.sched_getaffinity(0)), _MAX_WORKERS)
     with ExitStack() as stack:
         helpers = []
         for number in range(1, count):

@@ -318,7 +318,7 @@ class ProgramTracker:
             space = LiveSpace(process, self._context, self._pinned_files.pin_root(process))
         except StackpeekError:
             return True
-        program = next(filter(space.view.is_executable, space.mappings), None)
+        program = space.program
         python = find_python(space, space.memory, program) if space.memory else None
         if python and python.error and not python.may_start_later:
             self._context.warn(f"process {pid} shows no Python frames: {python.error}.")

@@ -57,7 +57,7 @@ def use_map_files(
 ) -> list[dict[str, object]]:
     """Return the records with the entries in /proc/PID/map_files in place of their paths."""
     return [
-        record | {"module": f"/proc/{space.pid}/map_files/{mapping.start:x}-{mapping.end:x}"}
+        record | {"module": f"/proc/{space.pid}/{mapping.link}"}
         if mapping and mapping.has_file and record["file_offset"] is not None
         else record
         for record, mapping in zip(records, map(space.mapping_at, addresses), strict=True)

@@ -138,11 +138,11 @@ class ObjectEdges:
                 return None
             processes = [group[0].process for group in groups if group]
         wakers: list[Node] = []
+        is_lock = awaited.type == "lock"
         for process in processes:
-            key = id(process), awaited.type == "lock"
+            key = id(process), is_lock
             if key not in self._candidates:
                 nodes = self._index.in_process(process)
-                is_lock = awaited.type == "lock"
                 self._candidates[key] = _Candidates(
                     filter(_may_hold_lock, nodes) if is_lock else nodes
                 )
