@@ -35,8 +35,19 @@ std::string mapped_path(int map_files_fd, const CodeMapping& mapping) {
 
 } // namespace
 
+CodeMappings::CodeMappings(int maps_fd, int map_files_fd, std::vector<CodeMapping> mappings)
+    : maps_fd_(maps_fd), map_files_fd_(map_files_fd), mappings_(std::move(mappings)) {
+    for (const CodeMapping& mapping : mappings_) {
+        const uint64_t first = mapping.start >> kBlockBits;
+        const uint64_t last = std::min((mapping.end - 1) >> kBlockBits, first + kFilterSize);
+        for (uint64_t block = first; block <= last; ++block) {
+            filter_.set(block % kFilterSize);
+        }
+    }
+}
+
 const CodeMapping* CodeMappings::find(uint64_t address) const {
-    if (mappings_.empty() || address < mappings_.front().start) {
+    if (!filter_[(address >> kBlockBits) % kFilterSize]) {
         return nullptr;
     }
     const auto found = std::upper_bound(

@@ -5,6 +5,7 @@
 
 #include "cursor.hpp"
 
+#include <bitset>
 #include <string>
 #include <vector>
 
@@ -20,8 +21,7 @@ struct CodeMapping {
 class CodeMappings {
   public:
     CodeMappings() = default;
-    CodeMappings(int maps_fd, int map_files_fd, std::vector<CodeMapping> mappings)
-        : maps_fd_(maps_fd), map_files_fd_(map_files_fd), mappings_(std::move(mappings)) {}
+    CodeMappings(int maps_fd, int map_files_fd, std::vector<CodeMapping> mappings);
 
     // The progress of one check, which may cover several threads that are stopped together.
     struct Check {
@@ -39,12 +39,18 @@ class CodeMappings {
     [[nodiscard]] std::string read_maps() const;
 
   private:
+    static constexpr unsigned kBlockBits = 16;
+    static constexpr size_t kFilterSize = 1U << 15U;
+
     [[nodiscard]] const CodeMapping* find(uint64_t address) const;
     [[nodiscard]] bool is_current(const CodeMapping& mapping) const;
 
     int maps_fd_ = -1;
     int map_files_fd_ = -1;
     std::vector<CodeMapping> mappings_; // sorted
+    // A hash set of the blocks of addresses that hold code. Most words of a stack miss it, and then
+    // need no search while the thread is stopped.
+    std::bitset<kFilterSize> filter_;
 };
 
 } // namespace stackpeek::process

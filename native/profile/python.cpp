@@ -38,8 +38,7 @@ class SampleReader {
         }
         if (slice(bytes_, address - start_, size).size() != size) {
             // A frame's callers are usually just below it, so they are read with it.
-            start_ =
-                address - std::min(size == kFrameSize ? kPageSize / 2 : 0, address % kPageSize);
+            start_ = address - (size == kFrameSize ? address % kPageSize : 0);
             const uint64_t wanted = std::min(address - start_ + size, buffer_.size());
             bytes_ = {buffer_.data(), memory_(start_, buffer_.data(), wanted)};
         }

@@ -25,6 +25,7 @@ from stackpeek.linux.status import Status, parse_stat
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _EXITED_ERRNOS = (errno.ENOENT, errno.ESRCH)
 _FLAGS_FIELD, _USER_TIME_FIELD, _SYSTEM_TIME_FIELD, _START_TIME_FIELD = 9, 14, 15, 22  # of stat
+_STACK_START_FIELD = 28
 _KERNEL_THREAD = 0x00200000  # PF_KTHREAD
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
 
@@ -96,6 +97,10 @@ class LiveProcess:
         """Return a field of /proc/PID/stat, numbered as in proc(5)."""
         with self._translate_errors("the status"):
             return int(parse_stat(read_file("stat", self._directory))[number])
+
+    def stack_start(self) -> int:
+        """Return the main thread's first stack pointer. Its arguments and environment lie above."""
+        return self._stat_field(_STACK_START_FIELD)
 
     def is_forked(self) -> bool:
         """Return whether the process was created by fork, and has not called exec since."""

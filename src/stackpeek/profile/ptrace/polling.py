@@ -16,6 +16,7 @@ from stackpeek.linux.process import LiveProcess
 
 # A process that has unloaded a library is expected to unload more for this many seconds.
 _UNLOADING_SECONDS = 2.0
+_ENTRY_FRAME_SIZE = 16  # the entry point pops argc, so its frame reaches above the stack's start
 
 
 class PolledProcess:
@@ -27,16 +28,28 @@ class PolledProcess:
         self.memory = self.process.open_memory()
         self.exec_count = 0
         self._unloading_until = 0.0
-        self._load_maps(self.process.read_maps())
+        self._by_line: dict[bytes, Mapping] = {}
+        self._load_code(self._parse(self.process.read_maps()))
 
-    def _load_maps(self, text: bytes) -> None:
-        self._maps_text, mappings = text, parse_maps(text)
+    def _load_code(self, mappings: list[Mapping]) -> None:
+        stack = next((mapping for mapping in mappings if mapping.name == "[stack]"), mappings[0])
+        # Copying the environment with each sample would only prolong the stop.
+        frames_end = self.process.stack_start() + _ENTRY_FRAME_SIZE
+        self.stack_top = (frames_end if stack.start < frames_end < stack.end else stack.end) - 1
+        """The last address that the main thread's frames can have."""
         self.code = CodeMappings(self.process, mappings)
-        ends = [mapping.end for mapping in mappings]
+        self._create_copier(mappings)
+
+    def _parse(self, text: bytes) -> list[Mapping]:
+        """Parse only the lines that are new. A busy process changes a few of thousands."""
+        known, lines = self._by_line, text.split(b"\n")[:-1]
+        self._by_line = {line: known.get(line) or parse_maps(line + b"\n")[0] for line in lines}
+        self._maps_text = text
+        return list(self._by_line.values())
+
+    def _create_copier(self, mappings: list[Mapping]) -> None:
+        ends = sorted({self.stack_top + 1, *(mapping.end for mapping in mappings)})
         self.copier = _core.Copier(self.memory.file.number, ends, self.code.native)
-        stacks = (mapping for mapping in mappings if mapping.name == "[stack]")
-        self.stack_top = next(stacks, mappings[0]).end - 1
-        """The last address of the main thread's stack."""
 
     @property
     def is_unloading(self) -> bool:
@@ -55,16 +68,21 @@ class PolledProcess:
 
         Raise StackpeekError once the process has exited.
         """
-        previous = self.code.mappings
         if self.has_changed_program():
             self.memory = self.process.open_memory()
             self.exec_count += 1
-            self._maps_text, text, previous = b"", None, []
-        text = text or self.process.read_maps()
-        if text != self._maps_text or not self.code.is_usable():
-            self._load_maps(text)
-            if any(mapping.has_file for mapping in set(previous).difference(self.code.mappings)):
-                self._unloading_until = time.monotonic() + _UNLOADING_SECONDS
+            self._load_code(self._parse(self.process.read_maps()))
+            return
+        text, is_usable = text or self.process.read_maps(), self.code.is_usable()
+        if text == self._maps_text and is_usable:
+            return
+        mappings, previous = self._parse(text), self.code.mappings
+        if is_usable and previous == [mapping for mapping in mappings if mapping.executable]:
+            self._create_copier(mappings)
+            return
+        self._load_code(mappings)
+        if any(mapping.has_file for mapping in set(previous).difference(self.code.mappings)):
+            self._unloading_until = time.monotonic() + _UNLOADING_SECONDS
 
     def mapping_events(self, mappings: list[Mapping]) -> list[TaskEvent]:
         """Return the events that perf would have reported for these new mappings."""
