@@ -199,8 +199,17 @@ nb::list take_prefixes(HeldAggregator& self) {
 
 nb::list take_stacks(HeldAggregator& self) {
     nb::list stacks;
+    std::unordered_map<uint64_t, nb::object> shared; // most frames are in many stacks
     for (const auto& [prefix, leaf_frames, kernel] : std::exchange(self.aggregator.stacks, {})) {
-        stacks.append(nb::make_tuple(prefix, leaf_frames, kernel));
+        nb::list frames;
+        for (const profile::LeafFrame& frame : leaf_frames) {
+            nb::object& object = shared[profile::encode_frame(frame)];
+            if (!object.is_valid()) {
+                object = nb::cast(frame);
+            }
+            frames.append(object);
+        }
+        stacks.append(nb::make_tuple(prefix, frames, kernel));
     }
     return stacks;
 }

@@ -19,11 +19,6 @@ LeafFrame to_leaf_frame(const cfi::Frame& frame) {
     return {frame.pc, frame.is_return, frame.is_inferred, frame.precedes_gap};
 }
 
-uint64_t encode_frame(const LeafFrame& frame) {
-    const auto& [pc, is_return, is_inferred, precedes_gap] = frame;
-    return (8 * pc) + (is_return ? 4 : 0) + (is_inferred ? 2 : 0) + (precedes_gap ? 1 : 0);
-}
-
 // Returns the ID of the key `words` + `text`, and whether it is new. Only a new key is allocated.
 std::pair<uint32_t, bool> intern(const Words& words, Bytes text, std::string& scratch,
                                  std::unordered_map<std::string, uint32_t>& ids) {
@@ -81,6 +76,11 @@ Words find_containing_frames(Words addresses, const std::vector<cfi::Frame>& fra
 }
 
 } // namespace
+
+uint64_t encode_frame(const LeafFrame& frame) {
+    const auto& [pc, is_return, is_inferred, precedes_gap] = frame;
+    return (8 * pc) + (is_return ? 4 : 0) + (is_inferred ? 2 : 0) + (precedes_gap ? 1 : 0);
+}
 
 size_t SampleAggregator::LocationHash::operator()(const PythonLocation& location) const noexcept {
     size_t hash = 0;

@@ -35,6 +35,9 @@ struct StackPrefix {
 // The `pc`, `is_return`, `is_inferred` and `precedes_gap` of a `cfi::Frame`.
 using LeafFrame = std::tuple<uint64_t, bool, bool, bool>;
 
+// Packs a frame into one word, for use in a key.
+uint64_t encode_frame(const LeafFrame& frame);
+
 // A distinct stack: a prefix, the native frames that the prefix called, and the kernel frames. Many
 // stacks share one prefix.
 struct Stack {

@@ -41,7 +41,7 @@ class KernelStacks:
             self._interned.append(key)
         return self._ids[key]
 
-    def symbolize(self, stacks: Iterable[list[int]]) -> None:
+    def symbolize(self, stacks: Iterable[Sequence[int]]) -> None:
         """Look up the new addresses of these stacks in one batch."""
         addresses = {address for stack in stacks if stack for address in _instructions(stack)}
         if new := {a for a in addresses - self._frames.keys() if a >= _MIN_KERNEL_ADDRESS}:
@@ -53,7 +53,7 @@ class KernelStacks:
                     frame = kernel_frame(found.name, found.module)
                 self._frames[address] = frame
 
-    def frames(self, stack: list[int]) -> Sequence[Frame]:
+    def frames(self, stack: Sequence[int]) -> Sequence[Frame]:
         """Return a symbolized stack's frames, outermost first, without those of our BPF program."""
         if stack[0] < _MIN_KERNEL_ADDRESS:
             return self._interned[stack[0]][0]
@@ -63,12 +63,12 @@ class KernelStacks:
         ours = max((count for count, name in names if name.startswith(_BPF_FUNCTIONS)), default=0)
         return frames[ours:][::-1]
 
-    def state(self, stack: list[int]) -> ThreadState:
+    def state(self, stack: Sequence[int]) -> ThreadState:
         """Return what the thread of a sample with this kernel stack was doing."""
         is_interned = stack and stack[0] < _MIN_KERNEL_ADDRESS
         return self._interned[stack[0]][1] if is_interned else "running"
 
 
-def _instructions(kernel_stack: list[int]) -> list[int]:
+def _instructions(kernel_stack: Sequence[int]) -> list[int]:
     """Return the addresses to symbolize. All but the first are return addresses."""
     return [kernel_stack[0], *(address - 1 for address in kernel_stack[1:])]

@@ -10,9 +10,10 @@ those that only forward a call.
 """
 
 import time
-from collections.abc import Iterable
-from functools import partial
-from itertools import starmap
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from itertools import chain, starmap
 from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -99,6 +100,22 @@ class _MergedFrames(NamedTuple):
     has_unplaced_python: bool
 
 
+class _Part(NamedTuple):
+    """Some frames of a stack, with a number that equal parts share. Hashing frames is slow."""
+
+    number: int
+    frames: tuple[Frame, ...]
+
+
+class _LeafCache(NamedTuple):
+    """One program's symbolized leaf frames. Addresses on the same source line share an entry."""
+
+    number_of: Callable[[tuple[int, bool, bool, bool]], int]
+    """Returns the number of the part that one native frame expands to."""
+    parts: dict[tuple[int, ...], _Part]
+    """By those numbers."""
+
+
 class StackSymbolizer:
     """Symbolizes the stacks of a profile or trace in batches, looking up each address once."""
 
@@ -125,7 +142,10 @@ class StackSymbolizer:
         self._started = time.time()
         self._prefixes: list[SymbolizedStack] = []
         self._outer_parts: dict[tuple[object, ...], _MergedFrames] = {}
-        self._stack_indices: dict[tuple[int, tuple[Frame, ...], ThreadState], int] = {}
+        self._leaves: dict[Program, _LeafCache] = {}
+        self._kernel_parts: dict[tuple[int, ...], _Part] = {}
+        self._parts: dict[tuple[Frame, ...], _Part] = {}
+        self._stack_indices: dict[tuple[int, int, int, ThreadState], int] = {}
 
     @property
     def files(self) -> Iterable[ObjectFile]:
@@ -136,21 +156,21 @@ class StackSymbolizer:
         """Symbolize the stacks that the aggregator has seen since the previous call."""
         prefixes = list(map(_Prefix._make, aggregator.take_prefixes()))
         stacks = aggregator.take_stacks()
-        pcs: dict[Program, set[tuple[int, bool]]] = {}
+        pcs: dict[Program, set[tuple[int, ...]]] = defaultdict(set)
         owners = [self._code.programs[prefix.program] for prefix in prefixes]
         for program, prefix in zip(owners, prefixes, strict=True):
-            pcs.setdefault(program, set()).update(map(_PC_AND_IS_RETURN, prefix.walk[0]))
+            pcs[program].update(map(_PC_AND_IS_RETURN, prefix.walk[0]))
         known = len(self._prefixes)
         for index, leaf_frames, _ in stacks:
             program = self._prefixes[index].program if index < known else owners[index - known]
-            pcs.setdefault(program, set()).update(frame[:2] for frame in leaf_frames)
+            pcs[program].update(leaf_frames)
         self._symbolize_user(
             {
-                program: {pc - 1 if is_return else pc for pc, is_return in frames}
+                program: {pc - 1 if is_return else pc for pc, is_return, *_ in frames}
                 for program, frames in pcs.items()
             }
         )
-        self._kernel.symbolize(kernel for _, _, kernel in stacks)
+        self._kernel.symbolize({tuple(kernel) for _, _, kernel in stacks})
         self._prefixes += map(self._build_prefix, owners, prefixes)
         self.indices += starmap(self._intern_stack, stacks)
 
@@ -182,8 +202,11 @@ class StackSymbolizer:
             profile_frame, interpreter_path=path, keep_address=self._settings.addresses
         )
         symbols = self._program_symbols[program] = {}
-        self._mergers[program] = StackMerger(
-            symbols, runtime, simplify if self._for_profile else None
+        merger = StackMerger(symbols, runtime, simplify if self._for_profile else None)
+        self._mergers[program] = merger
+        parts = self._parts  # a reference to `self` would make a cycle
+        self._leaves[program] = _LeafCache(
+            cache(lambda frame: _intern(parts, tuple(merger.expand(*frame))).number), {}
         )
 
     def _build_prefix(self, program: Program, prefix: _Prefix) -> SymbolizedStack:
@@ -204,24 +227,34 @@ class StackSymbolizer:
     ) -> int:
         """Return the index of the symbolized stack with these parts, adding it if it is new."""
         prefix, native = self._prefixes[prefix_id], self._settings.native
-        suffix: tuple[Frame, ...] = ()
-        if native:
-            expand = self._mergers[prefix.program].expand
-            frames: list[Frame] = []
-            for leaf_frame in reversed(leaf_frames):
-                frames += reversed(expand(*leaf_frame))
-            suffix = self._fold(self._translate(prefix.program, frames))
-            if kernel:
-                suffix += self._fold(self._kernel.frames(kernel))
+        user = self._user_part(prefix.program, leaf_frames if native else [])
+        system = self._kernel_part(tuple(kernel) if native else ())
         state = self._kernel.state(kernel)
-        index = self._stack_indices.setdefault((prefix_id, suffix, state), len(self.stacks))
+        key = prefix_id, user.number, system.number, state
+        index = self._stack_indices.setdefault(key, len(self.stacks))
         if index == len(self.stacks):
+            suffix = user.frames + system.frames
             if not (prefix.prefix_frames or suffix):
                 suffix = (_NO_FRAMES if native else NO_PYTHON,)
-            is_inferred, has_gap = _find_marks(suffix)
+            is_inferred, has_gap = _find_marks(user.frames)
             marks = is_inferred or prefix.is_inferred, has_gap or prefix.has_gap
             self.stacks.append(SymbolizedStack(*prefix[:6], *marks, state, suffix))
         return index
+
+    def _user_part(self, program: Program, leaf_frames: "list[LeafFrame]") -> _Part:
+        number_of, parts = self._leaves[program]
+        key = tuple(map(number_of, leaf_frames))
+        if (part := parts.get(key)) is None:
+            calls = chain.from_iterable(starmap(self._mergers[program].expand, leaf_frames))
+            frames = self._fold(self._translate(program, list(calls)[::-1]))
+            part = parts[key] = _intern(self._parts, frames)
+        return part
+
+    def _kernel_part(self, addresses: tuple[int, ...]) -> _Part:
+        if (part := self._kernel_parts.get(addresses)) is None:
+            frames = self._fold(self._kernel.frames(addresses)) if addresses else ()
+            part = self._kernel_parts[addresses] = _intern(self._parts, frames)
+        return part
 
     def _decode_python(self, program: Program, prefix: _Prefix, count: int | None) -> PythonStack:
         """Decode the innermost `count` Python frames, or all of them."""
@@ -312,6 +345,10 @@ class StackSymbolizer:
             if not frame.plumbing and not is_repeat:
                 kept.append(frame)
         return tuple(kept)
+
+
+def _intern(parts: dict[tuple[Frame, ...], _Part], frames: tuple[Frame, ...]) -> _Part:
+    return parts.setdefault(frames, _Part(len(parts), frames))
 
 
 def _find_marks(frames: tuple[Frame, ...]) -> tuple[bool, bool]:

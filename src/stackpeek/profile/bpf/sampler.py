@@ -6,6 +6,7 @@ stack.
 """
 
 import select
+import sys
 import time
 from contextlib import suppress
 
@@ -27,10 +28,12 @@ from stackpeek.profile.interpreter import Interpreter
 from stackpeek.profile.programs import ProgramTracker
 from stackpeek.profile.settings import SamplingOptions, SamplingScope
 
-# The next three are the seconds between reads of the ring buffer.
-_PROFILE_DRAIN_INTERVAL = 0.1
+# The next four are the seconds between reads of the ring buffer. Each read starts with cold caches.
+_PROFILE_DRAIN_INTERVAL = 0.2
+_BUSY_DRAIN_INTERVAL = 0.1  # if the last read found the ring more than `_BUSY_FILL` full
 _TRACE_DRAIN_INTERVAL = 0.02  # traced events may come in bursts
 _STARTUP_DRAIN_INTERVAL = 0.001  # while a Python interpreter may be starting up
+_BUSY_FILL = 1 / 8
 
 # Waking up for each fork on the machine costs more than the samples do. So once its targets have
 # loaded no code for some seconds, a continuous profile reads events only every few samples.
@@ -81,6 +84,7 @@ class BpfSampler:
         self._next_membership_scan = 0.0
         self._cleared_counts = {LOST_SAMPLES: 0, FOREIGN_SAMPLES: 0}
         is_profile = options.event == "cpu"
+        self._is_busy = True
         self._drain_interval = _PROFILE_DRAIN_INTERVAL if is_profile else _TRACE_DRAIN_INTERVAL
         self._quiet_interval = (
             _QUIET_SAMPLES / options.rate if options.is_continuous and is_profile else 0
@@ -105,9 +109,8 @@ class BpfSampler:
     ) -> None:
         cpus, scope = online_cpus(), self._scope
         ring_size = 1 << (options.rate * len(cpus) * _RING_BYTES_PER_HERTZ).bit_length()
-        self._maps = maps = Maps.create(
-            max(cpus) + 1, min(max(ring_size, _MIN_RING_SIZE), _MAX_RING_SIZE)
-        )
+        self._ring_size = min(max(ring_size, _MIN_RING_SIZE), _MAX_RING_SIZE)
+        self._maps = maps = Maps.create(max(cpus) + 1, self._ring_size)
         self._ring = maps.ring.map_ring()
         types = KernelTypes()
         fork_program = bpf.load(bpf.PROG_RAW_TRACEPOINT, bpf_program.follow_forks(maps, types))
@@ -178,13 +181,19 @@ class BpfSampler:
 
     def advance(self, seconds: float) -> None:
         """Wait for at most `seconds`, then process the events and samples that have arrived."""
-        self._wait(seconds)
+        self._wait(min(seconds, _BUSY_DRAIN_INTERVAL) if self._is_busy else seconds)
+        start = self._bytes_read()
         self._process(self._events.read())
+        self._is_busy = self._bytes_read() - start > _BUSY_FILL * self._ring_size
         self._programs.do_periodic_work()
         if self._jitter:
             self._jitter.restart_if_due()
         if self._scope.has_changing_members and time.monotonic() > self._next_membership_scan:
             self._scan_membership()
+
+    def _bytes_read(self) -> int:
+        consumer_page, _ = self._ring
+        return int.from_bytes(consumer_page[:8], sys.byteorder)
 
     def _process(self, events: list[TaskEvent]) -> None:
         """Apply the events, and count the samples between and after them."""
