@@ -55,7 +55,7 @@ _TYPES_BY_CLASS: dict[str, ObjectType] = {
 _OPERATIONS: dict[str, Operation] = {"get": "get", "put": "put", "join": "join"}
 _WRAPPER_FILES = (*_WAITING_FUNCTIONS, "multiprocessing/connection.py", "contextlib.py")
 _SHARED_OBJECTS = "multiprocessing/synchronize.py"
-_DOTTED_NAME = r"[A-Za-z_][\w.]*"
+_DOTTED_NAME_AND_CALL = r"([A-Za-z_][\w.]*)(\(?)"
 _MAX_PARTS = 1000
 _MAX_FRAMES_SEARCHED = 4
 _MAX_FUTURE_MEMBERS = 8
@@ -176,8 +176,17 @@ def find_name(heap: Heap, frames: Sequence[FrameValues], address: int) -> str | 
 
 def _candidate_names(heap: Heap, values: FrameValues) -> Iterator[str]:
     """Yield the names on the frame's line first, and then the others that its code uses."""
-    for dotted in re.findall(_DOTTED_NAME, values.line_text):
-        yield from (dotted, dotted.rpartition(".")[0] or dotted)
+    yield from _names_on_line(values.line_text)
     yield from values.variables
     yield from sorted(values.names & values.globals.keys())
     yield from (f"self.{name}" for name in heap.attributes(values.receiver))
+
+
+@lru_cache(maxsize=256)
+def _names_on_line(text: str) -> list[str]:
+    """Return each dotted name and the object that it is an attribute of, but no called function."""
+    names = []
+    for dotted, call in re.findall(_DOTTED_NAME_AND_CALL, text):
+        owner = dotted.rpartition(".")[0]
+        names += [owner] if call else [dotted, owner]
+    return list(dict.fromkeys(filter(None, names)))
