@@ -9,7 +9,7 @@ SHORT_ID_LENGTH = 12
 
 _MAX_RANGES = 8
 _MAX_HOST_GROUPS = 4
-_NUMBERED_HOST = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)")
+_NUMBERED_HOST = r"(.*?)([0-9]{1,18})([^0-9]*)"
 
 
 def count(number: int, noun: str) -> str:
@@ -53,7 +53,7 @@ def hosts_text(hosts: Iterable[str]) -> str:
     """Format host names as a Slurm host list: "gpu[01-17,19],login"."""
     groups: dict[tuple[str, str, int], list[int]] = {}
     for host in sorted(set(hosts)):
-        match = _NUMBERED_HOST.fullmatch(host)
+        match = re.fullmatch(_NUMBERED_HOST, host)
         prefix, digits, suffix = match.groups() if match else (host, "", "")
         groups.setdefault((prefix, suffix, len(digits)), []).append(int(digits or 0))
     parts = []

@@ -5,7 +5,7 @@ and leaves them *raw*: as the `bytes` of their JSON text. A raw value that has b
 recognized by those bytes.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -15,7 +15,9 @@ from stackpeek.formats.dumps.json_fields import Field, check_type
 
 _RAW_KEYS = ("frames", "waiting_on", "modules", "inputs", "outputs")
 """Every field with one of these keys must be described with `shared`."""
-_MAX_CACHE_BYTES = 32 << 20
+_MAX_CACHED_VALUES = 1024
+"""For each key. Many values occur only once, such as a wait for a socket with its port."""
+_MAX_CACHED_BYTES = 16 << 20
 
 
 def parse_document(text: bytes, start: int) -> tuple[Any, int]:
@@ -47,14 +49,15 @@ class RawReader:
         self.keep_addresses = keep_addresses
         self.records: defaultdict[str, dict[bytes, object]] = defaultdict(dict)
         """For each key in the JSON, the records by their raw value."""
-        self._cache_bytes = 0
+        self._cached_bytes: Counter[str] = Counter()
 
     def remember(self, key: str, text: bytes, record: object) -> None:
-        if self._cache_bytes > _MAX_CACHE_BYTES:  # many values occur only once
-            self.records.clear()
-            self._cache_bytes = 0
-        self.records[key][text] = record
-        self._cache_bytes += len(text)
+        records = self.records[key]
+        if len(records) == _MAX_CACHED_VALUES or self._cached_bytes[key] > _MAX_CACHED_BYTES:
+            records.clear()
+            del self._cached_bytes[key]
+        records[text] = record
+        self._cached_bytes[key] += len(text)
 
 
 def shared(field: Field, drops_addresses: Callable[[Any], bool] | None = None) -> Field:
