@@ -19,6 +19,7 @@ from stackpeek.errors import (
 if TYPE_CHECKING:
     from stackpeek.api.cores import dump_core
     from stackpeek.api.diagnosis import diagnose
+    from stackpeek.api.doctor import DoctorReport, doctor
     from stackpeek.api.dumps import dump
     from stackpeek.api.listing import processes
     from stackpeek.api.logs import LogPart, symbolize_log
@@ -26,11 +27,13 @@ if TYPE_CHECKING:
     from stackpeek.api.profiles import Profile
     from stackpeek.api.recorder import Recorder, record
     from stackpeek.api.report import Report
+    from stackpeek.api.run import run
     from stackpeek.api.saved import load
     from stackpeek.api.source import Source
     from stackpeek.api.symbolizer import Symbolizer, Watch
     from stackpeek.api.tracing import Trace, trace
     from stackpeek.api.watchdog import Watchdog, watchdog
+    from stackpeek.model.doctor import Feature, ProgramModules
     from stackpeek.model.finding import Finding, Party
     from stackpeek.model.process import (
         Container,
@@ -80,8 +83,10 @@ __all__ = [
     "Crash",
     "Definition",
     "Divergence",
+    "DoctorReport",
     "ExitedChild",
     "Failure",
+    "Feature",
     "FileDescriptor",
     "Finding",
     "Frame",
@@ -99,6 +104,7 @@ __all__ = [
     "PermissionDeniedError",
     "Process",
     "Profile",
+    "ProgramModules",
     "Progress",
     "RaisedException",
     "Rank",
@@ -126,6 +132,7 @@ __all__ = [
     "Watch",
     "Watchdog",
     "diagnose",
+    "doctor",
     "dump",
     "dump_core",
     "host_pid",
@@ -133,6 +140,7 @@ __all__ = [
     "namespace_pid",
     "processes",
     "record",
+    "run",
     "symbolize_log",
     "trace",
     "watchdog",
@@ -142,6 +150,7 @@ __all__ = [
 _LAZY_NAMES = {
     "api.cores": ("dump_core",),
     "api.diagnosis": ("diagnose",),
+    "api.doctor": ("DoctorReport", "doctor"),
     "api.dumps": ("dump",),
     "api.listing": ("processes",),
     "api.logs": ("LogPart", "symbolize_log"),
@@ -149,6 +158,7 @@ _LAZY_NAMES = {
     "api.profiles": ("Profile",),
     "api.recorder": ("Recorder", "record"),
     "api.report": ("Report",),
+    "api.run": ("run",),
     "api.saved": ("load",),
     "api.source": ("Source",),
     "api.symbolizer": ("Symbolizer", "Watch"),
@@ -168,6 +178,7 @@ _LAZY_NAMES = {
         *("Container", "Crash", "Frame", "Process", "Progress", "Task", "Thread", "Variable"),
         *("ExitedChild", "LoopCounter", "RaisedException"),
     ),
+    "model.doctor": ("Feature", "ProgramModules"),
     "model.finding": ("Finding", "Party"),
     "model.report": ("Divergence", "Failure", "Group", "Member", "Verdict"),
     "model.symbols": ("Definition", "InlinedCall", "Miss", "Module", "Symbol"),

@@ -1,7 +1,9 @@
+import os
 import sys
 
 import pytest
 
+import stackpeek
 from tests.rigs import needs, toolchain
 from tests.rigs.targets import OWN_PIDS, PROGRAMS, in_namespaces, load
 from tests.rigs.tool import Tool, as_container_root, as_user, names, tool
@@ -86,3 +88,13 @@ def test_hosts_procfs_from_inside_a_container(start, directory):
     assert inside.symbolize(target.pid, target.addresses, *flags)[0]["name"] == "real_wait"
     assert "call_library" in names(inside.dump(target.pid, *flags)["threads"][0])
     assert "not a proc file system" in inside.error("dump", target.pid, "--procfs", directory)
+
+
+def test_the_library_returns_what_the_command_prints(repl):
+    report = stackpeek.doctor(repl.pid)
+    assert str(report) == tool.run("doctor", repl.pid).stdout
+    (program,) = report.programs
+    assert program.pids == [repl.pid]
+    assert os.path.realpath(sys.executable) in [module.path for module in program.modules]
+    repl.close()
+    assert str(repl.pid) in stackpeek.doctor(repl.pid).errors[0]

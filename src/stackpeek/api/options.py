@@ -12,6 +12,7 @@ from stackpeek.objects.context import SymbolContext
 
 PathName = str | bytes | os.PathLike[str]
 DEFAULT_TIMEOUT = 30.0
+_MAX_STUCK_SECONDS = 1e6
 
 
 def warn(message: str) -> None:
@@ -148,6 +149,13 @@ def checked_procfs(procfs: PathName) -> str:
         )
         raise BadFileError(f"{path} is not a proc file system. {remedy}")
     return path
+
+
+def checked_stuck_seconds(seconds: float) -> float:
+    """Return for how long a target must be stuck before a watcher reports it."""
+    if not 0 < seconds < _MAX_STUCK_SECONDS:
+        raise ValueError(f"the time must be a positive number of seconds, not {seconds!r}")
+    return float(seconds)
 
 
 def checked_timeout(timeout: float | None) -> float:

@@ -7,12 +7,11 @@ from functools import partial
 from typing import Self
 
 from stackpeek.api.helper_process import Helper, Host
-from stackpeek.api.options import PathName, absolute_path
+from stackpeek.api.options import PathName, absolute_path, checked_stuck_seconds
 from stackpeek.errors import BadFileError
 from stackpeek.isolation.connection import move_above_stdio
 from stackpeek.linux.descriptor import Descriptor
 
-_MAX_SECONDS = 1e6
 _SHARED_SIZE = 8  # the time of the last call of `feed` on the monotonic clock, or zero
 
 
@@ -51,8 +50,7 @@ def watchdog(seconds: float, output: PathName | None = None) -> Watchdog:
     error, and a JSON dump into the directory `output`, by default "stackpeek-dumps". That works
     while the GIL is held, and while the interpreter exits. The program keeps running.
     """
-    if not 0 < seconds < _MAX_SECONDS:
-        raise ValueError(f"seconds must be a positive number, not {seconds!r}")
+    seconds = checked_stuck_seconds(seconds)
     directory = absolute_path("stackpeek-dumps" if output is None else output)
     try:
         if output is not None:
@@ -61,7 +59,7 @@ def watchdog(seconds: float, output: PathName | None = None) -> Watchdog:
         raise BadFileError(
             f"cannot make the directory {directory}: {error.strerror}. Choose another output."
         ) from None
-    return Watchdog(float(seconds), directory)
+    return Watchdog(seconds, directory)
 
 
 def _watch(seconds: float, directory: str, shared: int, host: Host) -> None:

@@ -3,6 +3,8 @@
 import signal
 from typing import Literal, NamedTuple
 
+DEFAULT_SECONDS = 300
+"""How long a command must be stuck before it is diagnosed."""
 DUMP_REQUEST = signal.SIGRTMAX
 """The signal that asks the watcher for a last dump."""
 DUMP_TIMEOUT = 1.8

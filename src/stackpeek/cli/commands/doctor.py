@@ -2,7 +2,6 @@
 
 import argparse
 
-import stackpeek
 from stackpeek.api import doctor
 from stackpeek.api.options import SymbolOptions, absolute_paths
 from stackpeek.cli import console
@@ -36,9 +35,7 @@ def run(options: argparse.Namespace) -> int:
     named = targets.get_targets(options)
     debug_dirs = absolute_paths(options.debug_dirs)
     symbols = SymbolOptions(debug_dirs, options.debug_info, procfs=options.procfs)
-    report = doctor.check(
-        stackpeek.__version__, named, symbols, options.timeout, console.listener()
-    )
+    report = doctor.check(named, symbols, options.timeout, console.listener())
     if options.json:
         console.write(console.json_lines([doctor_object(report, named)]))
     else:

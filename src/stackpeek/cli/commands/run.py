@@ -2,9 +2,9 @@
 
 import argparse
 
+from stackpeek.api.supervisor.protocol import DEFAULT_SECONDS, RunOptions
 from stackpeek.cli.options import basic
 
-_DEFAULT_SECONDS = 300
 _EXAMPLES = """\
 examples:
   stackpeek run -- python train.py                        explain a hang, and let it run on
@@ -27,10 +27,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--when-stuck",
         type=basic.seconds,
-        default=_DEFAULT_SECONDS,
+        default=DEFAULT_SECONDS,
         metavar="S",
         help="how long a hang must last; choose more than the longest single call or wait of a "
-        f"healthy run (default: {_DEFAULT_SECONDS})",
+        f"healthy run (default: {DEFAULT_SECONDS})",
     )
     parser.add_argument(
         "--kill",
@@ -50,7 +50,6 @@ def run(options: argparse.Namespace) -> int:
     if options.misplaced or not options.command:
         options.parser.error("give the command to run after --")
     from stackpeek.api.supervisor.front import run_command
-    from stackpeek.api.supervisor.protocol import RunOptions
 
     return run_command(
         options.command, RunOptions(options.when_stuck, options.kill, options.output)
