@@ -36,6 +36,8 @@ def _diagnose_with_library(target, rng, stats):
         )
         stats["threads stopped"] += sum(t.paused for p in report.processes for t in p.threads)
         stats["diagnoses with a finding"] += bool(report.findings)
+        for finding in report.findings:
+            print(f"False finding: {finding.summary}", flush=True)
     except stackpeek.NoSuchProcessError:
         stats["cut short by an exec"] += 1
     stats["diagnoses by the library"] += 1

@@ -97,7 +97,7 @@ def test_profile_is_taken_from_memory_alone(mount, sampler):
     mount.hang()
     flags = ("-d", "0.4", "-f", "folded", "-o", "-", "--sampler", sampler)
     result = tool.run("record", target.pid, *flags, *SHORT_TIMEOUT)
-    assert "starts again from memory alone" in result.stderr
+    assert "starts again without opening" in result.stderr
     assert samples_in(parse(result.stdout), "<module>", "three_parts", "run_heavy")
 
 
@@ -135,7 +135,7 @@ def test_top_leaves_the_terminal_usable_after_a_hang_midway(mount, directory):
         wait_until(lambda: set(children_of(top)) - first_workers)  # sampling has restarted
         terminal.wait_for("q quit")
         terminal.press("C-c")
-        assert "starts again from memory alone" in terminal.wait_for("status 0")
+        assert "starts again without opening" in terminal.wait_for("status 0")
         assert " icanon" in subprocess.check_output(["stty", "-aF", tty], text=True)
 
 

@@ -76,7 +76,7 @@ void make_unwinder(HeldUnwinder* self, uint8_t stack_pointer, uint8_t frame_poin
 }
 
 void add_code(HeldUnwinder& self, uint64_t start, uint64_t end, uint64_t bias,
-              const nb::list& tables, nb::handle read_code, nb::handle describe,
+              const nb::list& tables, nb::handle read_code, nb::handle fallback_cfi,
               uint64_t entry_point) {
     cfi::CodeRegion region;
     region.range = {start, end};
@@ -95,7 +95,7 @@ void add_code(HeldUnwinder& self, uint64_t start, uint64_t end, uint64_t bias,
     if (region.is_generated && bias == 0) {
         region.find_jit_table = self.find_jit_table;
     }
-    region.describe = to_callback<uint64_t, bool>(self, describe);
+    region.fallback_cfi = to_callback<uint64_t, bool>(self, fallback_cfi);
     region.entry_point = entry_point;
     // Callbacks take the GIL under the unwinder's lock, so no caller may wait with the GIL.
     without_gil([&] { self.unwinder.add_code(std::move(region)); });
@@ -181,7 +181,7 @@ void bind_cfi(nb::module_& module) {
              nb::arg("is_x86_64") = false, nb::arg("thread_starts") = nb::tuple(),
              nb::arg("read_memory") = nb::none(), nb::arg("is_executable") = nb::none())
         .def("add_code", add_code, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-             nb::arg("read_code") = nb::none(), nb::arg("describe") = nb::none(),
+             nb::arg("read_code") = nb::none(), nb::arg("fallback_cfi") = nb::none(),
              nb::arg("entry_point") = 0)
         .def("set_jit_table_finder", set_jit_table_finder)
         .def_prop_ro("address_mask",

@@ -43,11 +43,11 @@ void Code::fill(AddressInfo& info, uint64_t address, bool is_return) const {
         if (in_file + 1 != fde->range.end) {
             return;
         }
-    } else if (region.describe) {
-        info.table = region.describe(in_file, is_return);
-        if (const std::optional<Fde> described =
+    } else if (region.fallback_cfi) {
+        info.table = region.fallback_cfi(in_file, is_return);
+        if (const std::optional<Fde> fallback =
                 FrameTable({info.table, 0}, {}, false, 8).find(in_file)) {
-            info.rules = rules_at(*described, in_file);
+            info.rules = rules_at(*fallback, in_file);
             return;
         }
     }

@@ -9,7 +9,7 @@ namespace stackpeek::cfi {
 
 // Returns a .debug_frame section that covers a virtual address in the file, or no bytes. The flag
 // says that the address is the last byte of a call.
-using DescribeCode = std::function<std::string(uint64_t, bool)>;
+using FallbackCfi = std::function<std::string(uint64_t, bool)>;
 
 // Returns the table that a JIT compiler has published for a runtime address, or null. The table
 // holds runtime addresses, and must outlive the unwinder.
@@ -21,7 +21,7 @@ struct CodeRegion {
     uint64_t bias = 0;
     std::vector<FrameTable*> tables; // must outlive the unwinder
     ReadCode read_code;              // takes a virtual address in the file; may be empty
-    DescribeCode describe;           // asked where no table covers an address; may be empty
+    FallbackCfi fallback_cfi;        // asked where no table covers an address; may be empty
     FindJitTable find_jit_table;     // the same, for generated code
     uint64_t entry_point = 0;        // the runtime address at which the file's program starts
     bool is_generated = false;       // by a JIT compiler, which may also rewrite it
@@ -31,6 +31,7 @@ struct CodeRegion {
 struct Inference {
     std::optional<InferredRules> epilogue;
     std::optional<std::vector<InferredRules>> prologues;
+    // By a function's entry address: the rules found by following its code from there to here.
     std::unordered_map<uint64_t, Reach> by_entry;
 
     // Returns whether any of the prologues sets up a frame pointer.
@@ -42,7 +43,7 @@ struct AddressInfo {
     static constexpr size_t kCodeBefore = 15, kCodeSize = 32;
 
     std::optional<Rules> rules;
-    std::string table; // what `rules` points into, if they came from `describe`
+    std::string table; // what `rules` points into, if they came from `fallback_cfi`
     // The machine code from kCodeBefore bytes before the address. It is read only if there are no
     // rules, or if the address is the last byte of a function.
     std::string code;
@@ -50,7 +51,7 @@ struct AddressInfo {
     uint64_t checked_at = 0; // the number of the walk that last compared `code` with the memory
 };
 
-// A registered region with its cache. References into the cache stay valid.
+// A CodeRegion with a cache of the unwind rules of its addresses. References into it stay valid.
 class Code {
   public:
     explicit Code(CodeRegion code_region) : region(std::move(code_region)) {}

@@ -360,13 +360,14 @@ class Unwinder:
         tables: list[FrameTable],
         /,
         read_code: Callable[[int, int], Buffer] | None = None,
-        describe: Callable[[int, bool], bytes] | None = None,
+        fallback_cfi: Callable[[int, bool], bytes] | None = None,
         entry_point: int = 0,
     ) -> None:
         """Register executable memory. Where no table covers it, callers are inferred.
 
         `read_code` takes a virtual address in the file and a size. Without it, the code counts as
-        generated. `describe` is asked once for each virtual address that no table covers, and told
+        generated. `fallback_cfi` is asked once for each virtual address that no table covers, and
+        told
         whether that is the last byte of a call. It returns a .debug_frame section, or b"".
         `entry_point` is the runtime address at which the file starts a program.
         """
@@ -520,7 +521,7 @@ class SampleAggregator:
     def forget(self, pid: int, /) -> None:
         """Undo `set_program`."""
     def drain(self, consumer: Buffer, producer: Buffer, until: int, /) -> int:
-        """Count the samples in a BPF ring buffer up to the time `until`, and return 0.
+        """Aggregate the samples in a BPF ring buffer up to the time `until`, and return 0.
 
         At a sample whose PID has no program, leave it in the ring and return that PID.
         """

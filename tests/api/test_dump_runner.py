@@ -31,14 +31,14 @@ def hung(start, directory):
 def test_file_system_that_hangs_costs_the_files_and_not_the_dump(hung, repl):
     (document,) = tool.lines("dump", hung.pid, repl.pid, "--timeout", "8")
     late, other = document["processes"]
-    assert "from its memory alone" in late["warnings"][0]
+    assert "dumped without its files" in late["warnings"][0]
     assert in_order(names(late["threads"][0]), "<module>", "park", "read")
     assert other["warnings"] == []
 
 
 def test_library_returns_too(hung):
     (process,) = stackpeek.dump(hung.pid, timeout=8).processes
-    assert "from its memory alone" in process.warnings[0]
+    assert "dumped without its files" in process.warnings[0]
 
 
 def test_time_that_is_too_short_for_anything(repl):

@@ -44,7 +44,25 @@ def test_a_missing_program_gives_the_shells_status(capfd):
     assert "cannot run no-such-program" in capfd.readouterr().err
 
 
-@pytest.mark.parametrize(("command", "seconds"), [("ls -l", 1), ([], 1), (["true"], 0)])
+@pytest.mark.parametrize(
+    ("command", "seconds"),
+    [("ls -l", 1), ([], 1), (["sleep", 1], 1), (["true"], 0), (["true"], "5")],
+)
 def test_wrong_arguments_are_refused(command, seconds):
     with pytest.raises(ValueError, match="must be"):
         stackpeek.run(command, when_stuck=seconds)
+
+
+def test_an_unusable_directory_is_refused_before_the_command_starts(directory):
+    with pytest.raises(stackpeek.BadFileError, match="cannot create files in the directory /proc"):
+        stackpeek.run(["touch", directory / "started"], output="/proc")
+    assert not (directory / "started").exists()
+
+
+def test_a_caller_that_would_lose_the_status_is_refused():
+    previous = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        with pytest.raises(stackpeek.UnsupportedError, match="ignores SIGCHLD"):
+            stackpeek.run(["false"])
+    finally:
+        signal.signal(signal.SIGCHLD, previous)

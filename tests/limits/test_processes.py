@@ -5,9 +5,11 @@ import sys
 import pytest
 
 from stackpeek.runtimes.cpython.layout import get_layout
+from tests.rigs import needs
 from tests.rigs.resource_limits import capped
-from tests.rigs.tool import names
-from tests.rigs.toolchain import build
+from tests.rigs.targets import OWN_PIDS
+from tests.rigs.tool import Tool, names
+from tests.rigs.toolchain import build, build_text
 
 # Each frame has a code object of its own, and they share one line table.
 HUGE_LINE_TABLE = """
@@ -65,3 +67,13 @@ def test_many_thread_states_that_share_one_threads_frames_are_bounded(start):
     target = start(sys.executable, "-c", FORGED_THREAD_STATES, str(offset)).settle()
     (thread,) = capped(1024, 30).dump(target.pid, "--no-native", "--timeout=100")["threads"]
     assert "it is deeper than" in thread["truncated"]
+
+
+def test_more_processes_than_bpf_can_follow_are_reported(directory):
+    needs.root()
+    source = """#include <unistd.h>
+    int main(void) { for (int i = 0; i < 16400; i++) if (!fork()) pause(); sleep(1); }"""
+    program = build_text(directory / "forks", source, "-static")
+    flags = "--sampler", "bpf", "-o", directory / "profile.folded"
+    result = Tool("unshare", *OWN_PIDS).run("record", *flags, "--", program)
+    assert "BPF follows at most 16,384" in result.stderr

@@ -23,7 +23,7 @@ def jail(directory):
 )
 def test_dot_dot_and_symlinks_cannot_escape_the_root(jail, path):
     with jail.open(path) as file:
-        assert os.read(file.number, 99) == b"inside"
+        assert os.read(file.fd, 99) == b"inside"
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ class SampledProcess:
 
     def syscall(self):
         """Return the name of the system call that the thread is blocked in, or None."""
-        word = os.pread(self.file.number, 256, 0).split()[0]
+        word = os.pread(self.file.fd, 256, 0).split()[0]
         return ARCHITECTURE.syscall_names.get(int(word)) if word.isdigit() else None
 
     def sample(self, *others, periods_late=0, **settings):
@@ -48,7 +48,7 @@ class SampledProcess:
         for process in (self, *others):
             aggregator.set_program(pid := process.target.pid, 0, None, NO_OFFSET)
             thread = process.polled.copier, pid, pid, 0, 0, NO_PYTHON_OFFSETS, 0, False
-            threads.append((thread, process.file.number))
+            threads.append((thread, process.file.fd))
         context = SamplerContext(aggregator, None, ARCHITECTURE, None, SamplingOptions(**settings))
         ticks = 1, [time.monotonic() - periods_late * PERIOD], PERIOD
         rules = _core.StopRules((stack_pointer, 0, 0), [], [], 60)

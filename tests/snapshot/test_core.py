@@ -184,7 +184,15 @@ def test_core_that_is_cut_short_says_so_and_shows_what_survives(directory, pytho
     for thread, (tid, frames) in zip(process["threads"], stacks(process).items(), strict=True):
         assert frames[-1] == whole[tid][-1]
         assert {f for f in frames if f[0] not in (None, "<missing frames>")} <= set(whole[tid])
-        assert frames == whole[tid] or "cut short" in thread["truncated"]
+        assert frames == whole[tid] or "not in the core file" in thread["truncated"]
+
+
+def test_root_without_any_of_the_binaries_gets_a_warning(directory, crasher, start):
+    core = crash(start, directory, crasher, "write")
+    (empty := directory / "empty").mkdir()
+    (warning,) = tool.core(core, "--root", empty)["warnings"]
+    assert "is under --root" in warning
+    assert tool.core(core, "--root", "/")["warnings"] == []
 
 
 def test_damage_anywhere_gives_an_answer_or_a_clear_error(directory, python_core):

@@ -78,7 +78,7 @@ def _is_script(location: FileLocation, core: CoreFile) -> bool:
     """Return whether a file has a `#!` line, or is not a binary and is in the command line."""
     try:
         with location.root.open(location.path) as file:
-            start = os.pread(file.number, len(MAGIC), 0)
+            start = os.pread(file.fd, len(MAGIC), 0)
     except OSError:
         return False
     arguments = map(posixpath.basename, core.notes.arguments.split())

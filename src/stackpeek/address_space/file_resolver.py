@@ -55,7 +55,7 @@ def load_verified(
 ) -> OpenResult:
     """Parse an ELF file or ZIP archive that the caller has verified to be the mapped file."""
     try:
-        if os.pread(file.number, 4, 0) != _ZIP_MAGIC:
+        if os.pread(file.fd, 4, 0) != _ZIP_MAGIC:
             return ObjectFile(path, context.cache.load(file), root, context, origin)
         from stackpeek.objects.elf.archive import Archive
 
@@ -155,9 +155,7 @@ class _FileSearch:
         ):
             origin = Origin(route, "inode" if is_certain else "content")
             return load_verified(file, self._path, self._view.root, self._context, origin)
-        if route == "map_files" and self._is_other_file(
-            os.readlink(f"/proc/self/fd/{file.number}")
-        ):
+        if route == "map_files" and self._is_other_file(os.readlink(f"/proc/self/fd/{file.fd}")):
             return (
                 None  # it would equal the memory, but only because it has replaced our file there
             )

@@ -178,7 +178,7 @@ class HandleOpener:
         if handle is not None or len(self._files) >= _MAX_FILE_HANDLES:
             return handle
         file = _open_cached(root.directory, mapping.name) or _open_map_file(event.pid, mapping)
-        state = _stat(file.number) if file else None
+        state = _stat(file.fd) if file else None
         if file is None or state is None or not has_same_inode_number(state.inode, mapping):
             return None
         handle = self._files[key] = FileHandle(file, state)
@@ -224,7 +224,7 @@ def _open_cached(root: Descriptor, path: str) -> Descriptor | None:
     """Open a path inside `root` from the kernel's dentry cache alone. This needs Linux 5.12."""
     number = _libc.syscall(
         ctypes.c_long(_SYS_OPENAT2),
-        ctypes.c_long(root.number),
+        ctypes.c_long(root.fd),
         os.fsencode(path),
         _OPEN_HOW,
         ctypes.c_size_t(len(_OPEN_HOW)),

@@ -45,7 +45,7 @@ def open_jitdump(
     for open_file in routes:
         try:
             file = open_file()
-            if not mapping.inode or has_same_inode_number(os.fstat(file.number).st_ino, mapping):
+            if not mapping.inode or has_same_inode_number(os.fstat(file.fd).st_ino, mapping):
                 return JitDump(file, path)
         except OSError as error:
             cause = error.strerror or cause

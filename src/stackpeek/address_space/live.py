@@ -25,7 +25,7 @@ _MAX_STACK_GROWTH = 1 << 32
 def _mapping_check(maps: Descriptor, mapping: Mapping) -> _core.Check:
     """Return a native check that asks the kernel whether `mapping` still exists."""
     fields = (mapping.start, mapping.end, mapping.offset, mapping.device, mapping.inode)
-    return _core.same_mapping(maps.number, maps, *fields)
+    return _core.same_mapping(maps.fd, maps, *fields)
 
 
 def _is_pinned(file: OpenResult) -> bool:

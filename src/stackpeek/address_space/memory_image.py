@@ -79,7 +79,7 @@ class MemoryImage:
         for mapping in code:
             end = mapping.offset + mapping.end - mapping.start
             for offset in range(mapping.offset, end, _COMPARE_CHUNK_SIZE):
-                on_disk = os.pread(file.number, min(_COMPARE_CHUNK_SIZE, end - offset), offset)
+                on_disk = os.pread(file.fd, min(_COMPARE_CHUNK_SIZE, end - offset), offset)
                 if not on_disk or bytes(self.read(offset, len(on_disk))) != on_disk:
                     return False
         return bool(code)

@@ -66,7 +66,7 @@ class PinnedFiles:
         if handle is None or not self._context.use_files:
             return None
         if handle.root is None or handle.root not in self._roots.values():
-            handle.root = self._remember_root(Root(f"/proc/self/fd/{handle.directory.number}"))
+            handle.root = self._remember_root(Root(f"/proc/self/fd/{handle.directory.fd}"))
         if handle.namespace is not None:
             self.namespaces.setdefault(handle.root, handle.namespace)
         return handle.root
@@ -92,9 +92,9 @@ class PinnedFiles:
         self._idle = idle - self._idle
 
     def release_unused(self, roots: Container[Root | None], files: Container[object]) -> None:
-        """Forget all other roots, and the other files that were not opened since the last call.
+        """Keep only these roots and files, and those opened under these roots since the last call.
 
-        Each is closed once nothing else refers to it.
+        The others are closed once nothing else refers to them.
         """
         self._roots = {key: root for key, root in self._roots.items() if root in roots}
         self._files = {
@@ -166,7 +166,7 @@ class PinnedFiles:
             routes.append(("root", partial(root.open, path)))
         for route, open_file in routes:
             with suppress(OSError), open_file() as file:
-                before = os.fstat(file.number)
+                before = os.fstat(file.fd)
                 if not has_same_inode_number(before.st_ino, mapping):
                     continue
                 is_exact = route == "map_files" and before.st_dev == mapping.device
@@ -174,7 +174,7 @@ class PinnedFiles:
                 opened = load_verified(file, path, root, self._context, origin)
                 # A file that reuses a freed inode number has a ctime later than the mapping. So has
                 # one that was overwritten, which can happen until we have finished reading it.
-                after = os.fstat(file.number)
+                after = os.fstat(file.fd)
                 if after.st_size != before.st_size or after.st_size <= mapping.offset:
                     continue  # ext4 truncates a file before it updates the ctime
                 ctime = after.st_ctime_ns
@@ -192,10 +192,10 @@ class PinnedFiles:
         was_mapped_file = handle.was_still_mapped or settled_time(state.ctime) <= mapped_at
         if not was_mapped_file or state.size <= mapping.offset:
             return None
-        with suppress(OSError), open_regular(f"/proc/self/fd/{handle.descriptor.number}") as file:
+        with suppress(OSError), open_regular(f"/proc/self/fd/{handle.descriptor.fd}") as file:
             origin = Origin("root", "inode number and age")
             opened = load_verified(file, path, root, self._context, origin)
-            info = os.fstat(file.number)
+            info = os.fstat(file.fd)
             current = FileState.from_stat(info)
             if info.st_nlink == 0:  # deleting a file changes its ctime, but not its content
                 current = current._replace(ctime=state.ctime)

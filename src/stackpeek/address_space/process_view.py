@@ -50,7 +50,7 @@ class ProcessView:
             for path in paths:
                 try:
                     with self.root.open(path) as file:
-                        if os.fstat(file.number).st_ino == mapping.inode:
+                        if os.fstat(file.fd).st_ino == mapping.inode:
                             return path
                 except OSError:
                     continue

@@ -106,10 +106,10 @@ class ProcessRun:
         self.exec_time = 0.0
         """No later than the exec of its program, in seconds since the epoch. Forks inherit it."""
         self.container: Container | None = None
-        """Set by whoever needs it, and inherited until an exec under another root."""
+        """Set by api/process_labels.py, and inherited until an exec under another root."""
         self.is_container_known = False
         self.rank: int | None = None
-        """Set by whoever needs it, and inherited until an exec."""
+        """Set by api/process_labels.py, and inherited until an exec."""
         self.threads = {pid}
         self.records: list[RecordedMapping] = []
         self.perf_map: ProcessPerfMap | None = None

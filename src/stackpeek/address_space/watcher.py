@@ -173,8 +173,8 @@ class Watcher:
         try:
             poller = select.poll()
             for descriptor in (stop_event, *self._events.descriptors):
-                poller.register(descriptor.number, select.POLLIN)
-            while stop_event.number not in (ready := dict(poller.poll(self._poll_timeout()))):
+                poller.register(descriptor.fd, select.POLLIN)
+            while stop_event.fd not in (ready := dict(poller.poll(self._poll_timeout()))):
                 for number, flags in ready.items():
                     if flags & select.POLLHUP:  # its thread and all descendants have exited
                         poller.unregister(number)
@@ -250,7 +250,7 @@ class Watcher:
     def stop(self) -> None:
         """Tell the threads to end, without waiting for them."""
         if stop_event := self._stop_event:
-            os.eventfd_write(stop_event.number, 1)
+            os.eventfd_write(stop_event.fd, 1)
 
     def close(self) -> None:
         """End the watch, and wait until its last events are recorded and its threads are gone."""

@@ -1,13 +1,13 @@
 """Measure how a function's share of the samples differs between two profiles.
 
-The page's changes.js does the same in the browser, where the reader chooses the frames.
+The HTML profile runs the same test in changes.js, because its reader can hide frames.
 """
 
 import math
 from typing import NamedTuple
 
 STANDARD_ERRORS = 2.58
-"""A change must exceed this many, which chance does once in a hundred times."""
+"""The z-score above which a change is significant (two-sided p < 0.01)."""
 
 
 class Change(NamedTuple):
@@ -15,7 +15,7 @@ class Change(NamedTuple):
 
     difference: float
     ratio: float
-    """Infinite for what has appeared."""
+    """The new share divided by the old one. It is infinite if only the old share is 0."""
     is_significant: bool
     """Whether it exceeds the sampling error."""
 

@@ -2,7 +2,7 @@
 
 A process that waits for its GPU spins in the driver, and each dump finds it at a different address
 there. So the comparison stops at the call into such a library. This module also finds a stack's
-innermost call and its call into a blocking module such as `queue`.
+innermost call and its call into the wait code of a module such as `queue`.
 """
 
 import posixpath

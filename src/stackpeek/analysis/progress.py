@@ -24,7 +24,7 @@ _Observation = tuple[Thread, ThreadActivity]
 
 
 def is_native_or_blocking(frame: Frame) -> bool:
-    """Return whether a frame is not Python, or is in a blocking module such as `threading`."""
+    """Return whether a frame is not Python, or is wait code in `threading` and the like."""
     return frame.kind != "python" or waits_for(frame, "lock-or-queue")
 
 
@@ -118,7 +118,7 @@ def _has_moved(
         return _has_changed_location(threads, snapshot)
     if len({tuple(frame.variables for frame in a.frames) for a in activities}) > 1:
         return True
-    if is_busy and len({activity.reachable for activity in activities}) > 1:
+    if is_busy and len({activity.referenced_values for activity in activities}) > 1:
         return True
     if waits and all(wait.kind == "sleep" or wait.has_timeout for wait in waits):
         # A sleep ends a round of the loop, unless it is SQLite's, between attempts to lock a file.

@@ -1,6 +1,6 @@
 """Recognize from a frame's function, file or library what its thread is waiting for.
 
-A table of rules covers Python's blocking modules, MPI, NCCL, PyTorch, GPU drivers and OpenMP.
+A table of rules covers Python's locks and queues, MPI, NCCL, PyTorch, GPU drivers and OpenMP.
 """
 
 import posixpath

@@ -35,7 +35,7 @@ class Announcer:
     def announce(
         self, headline: str, text: str, report: Report, trigger: watch_directory.Trigger
     ) -> None:
-        """Write the text first, since the file system may be what hangs."""
+        """Print the diagnosis, and only then save the dump, since the file system may hang."""
         write_message(f"stackpeek: {printable(headline)}.\n{text}")
         for message in condense(failure.message for failure in report.errors):
             self.warn(message)

@@ -74,6 +74,7 @@ def doctor(
         local=True,
     )
     symbols = make_symbol_options(debug_dirs, debug_info, False, (), (), procfs)
+    symbols.make_context()  # raises if a directory does not exist
     return check(targets, symbols, checked_timeout(timeout), Listener())
 
 

@@ -1,6 +1,6 @@
 """Dump processes on this machine in a worker process, and enforce the time-out for each.
 
-If a target's files do not answer, the dump is repeated from the target's memory alone.
+If a target's files do not answer, the dump is repeated without opening them.
 """
 
 import math
@@ -97,7 +97,7 @@ class DumpRunner:
         return {pid: _combine(snapshots[pid], errors.get(pid)) or errors[pid] for pid in pids}
 
     def snapshot(self, pid: int, options: SnapshotOptions) -> Snapshot:
-        """Take one snapshot, from memory alone if the target's files do not answer."""
+        """Take one snapshot, without opening the target's files if they do not answer."""
         try:
             return self._with_files(pid, options)
         except DeadlineError:
@@ -117,7 +117,7 @@ class DumpRunner:
             raise TimedOutError(
                 f"process {pid} could not be read within {timeout:g} s. {_REMEDY}"
             ) from None
-        warning = f"process {pid} took too long, so this dump is from its memory alone. {_REMEDY}"
+        warning = f"process {pid} took too long, so it was dumped without its files. {_REMEDY}"
         return snapshot._replace(process=_add_warning(snapshot.process, warning))
 
     def _call(
@@ -148,7 +148,7 @@ class DumpRunner:
         )
 
     def _restrict_stops(self, pid: int, options: SnapshotOptions) -> SnapshotOptions:
-        """Return the options for a dump that this process has to take itself."""
+        """Return the options, without ptrace stops if this process cannot make them safely."""
         from stackpeek.api import in_process
 
         if options.stops == "all":  # the caller has asked for stops explicitly

@@ -19,7 +19,7 @@ from stackpeek import isolation
 from stackpeek.errors import UnsupportedError
 from stackpeek.isolation.connection import Connection, move_above_stdio
 from stackpeek.isolation.process import python_command
-from stackpeek.isolation.server import exit_with_parent
+from stackpeek.isolation.server import EXIT_SIGNAL, exit_with_parent
 from stackpeek.linux import namespaces, prctl, process_tree
 
 MARKER = "stackpeek-helper"
@@ -59,7 +59,7 @@ class Helper:
         self._connection, theirs = Connection.pair()
         reader, self._lifeline = map(move_above_stdio, os.pipe())
         try:
-            self.pid = _spawn(theirs.number, reader, descriptors)
+            self.pid = _spawn(theirs.fd, reader, descriptors)
         except BaseException:
             os.close(self._lifeline)
             raise
@@ -68,15 +68,15 @@ class Helper:
             os.close(reader)
         # A second descriptor keeps the connection open after the exiting interpreter has closed
         # the `Connection`.
-        duplicate = fcntl.fcntl(self._connection.number, fcntl.F_DUPFD_CLOEXEC, 3)
-        numbers = self._connection.number, self._lifeline, duplicate
+        duplicate = fcntl.fcntl(self._connection.fd, fcntl.F_DUPFD_CLOEXEC, 3)
+        numbers = self._connection.fd, self._lifeline, duplicate
         self._inodes = {number: _inode_of(number) for number in numbers}
         _running.append(self)
         _allow_tracing()
         self.send(function)
 
     def send(self, message: object) -> None:
-        if self in _running and self._is_own(self._connection.number):
+        if self in _running and self._is_own(self._connection.fd):
             self._connection.send(message)
 
     def close(self) -> None:
@@ -84,8 +84,8 @@ class Helper:
         if self not in _running:
             return
         # If it is still there, the PID is still its own.
-        if self._is_own(self._connection.number) and not self._connection.poll(0):
-            process_tree.send_signals([self.pid], signal.SIGIO)
+        if self._is_own(self._connection.fd) and not self._connection.poll(0):
+            process_tree.send_signals([self.pid], EXIT_SIGNAL)
             if self._connection.poll(_EXIT_TIMEOUT):
                 with suppress(ChildProcessError):  # PID 1 and subreapers have adopted it
                     os.waitpid(self.pid, 0)

@@ -64,21 +64,24 @@ def read_latest(
     newest = max((name.time for name, _ in watched), default=datetime.max)
     taken: set[Hashable] = set()
     jobs: set[Hashable] = set()
-    skipped = 0
+    skipped = []
     for name, path in watched:
         if name.time < newest - _MAX_AGE or name.watcher in taken:
-            skipped += 1
+            skipped.append(path)
             continue
         for document in read(path):
             members, own_jobs = _identify(document)
             if members & taken or (jobs and own_jobs and not jobs & own_jobs):
-                skipped += 1
+                skipped.append(path)
                 continue
             taken |= {name.watcher, *members} if members else set()
             jobs |= own_jobs
             yield document
     if skipped:
-        warn(f"left out {count(skipped, 'dump')} of another time or job. Name a file to see it.")
+        warn(
+            f"left out {count(len(skipped), 'dump')}, such as {skipped[0]}, because only the last "
+            "job's latest dump of each node or rank is shown. Name a file to see it."
+        )
 
 
 def _identify(document: DumpDocument | Failure) -> tuple[set[Hashable], set[Hashable]]:

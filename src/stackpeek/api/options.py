@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from stackpeek.errors import BadAddressError, BadFileError, StackpeekWarning
@@ -151,11 +152,14 @@ def checked_procfs(procfs: PathName) -> str:
     return path
 
 
-def checked_stuck_seconds(seconds: float) -> float:
-    """Return for how long a target must be stuck before a watcher reports it."""
-    if not 0 < seconds < _MAX_STUCK_SECONDS:
-        raise ValueError(f"the time must be a positive number of seconds, not {seconds!r}")
-    return float(seconds)
+def checked_stuck_seconds(name: str, seconds: float) -> float:
+    """Check the argument `name`: how long a target must be stuck before a watcher reports it."""
+    with suppress(TypeError):
+        if 0 < seconds < _MAX_STUCK_SECONDS:
+            return float(seconds)
+    raise ValueError(
+        f"{name} must be a positive number of seconds, below a million, not {seconds!r}"
+    )
 
 
 def checked_timeout(timeout: float | None) -> float:

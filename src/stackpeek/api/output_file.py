@@ -92,12 +92,12 @@ class OutputFile:
         try:
             flags = os.O_WRONLY | os.O_APPEND
             with Descriptor(os.dup(1) if self.path == "-" else os.open(self.path, flags)) as file:
-                self._awaited = [file.number]
-                if os.isatty(file.number) and data.startswith(b"\x1f\x8b"):
+                self._awaited = [file.fd]
+                if os.isatty(file.fd) and data.startswith(b"\x1f\x8b"):
                     raise OSError(errno.EINVAL, "a terminal cannot show binary data")
                 remaining = memoryview(data)
                 while remaining:
-                    remaining = remaining[os.write(file.number, remaining) :]
+                    remaining = remaining[os.write(file.fd, remaining) :]
                 self._awaited = None  # before the descriptor is closed
         finally:
             self._awaited = None

@@ -30,7 +30,7 @@ _SHORT_STEP = 0.1
 class LocalRecording:
     """A running profile or trace. Samples are taken in `wait` and after `continue_in_background`.
 
-    If a file system hangs, sampling starts again from the targets' memory alone.
+    If a file system hangs, sampling starts again without opening the targets' files.
     `runs_in_background` says that the calling program will do other work during the recording.
     """
 
@@ -86,14 +86,14 @@ class LocalRecording:
             raise
 
     def _restrict_stops(self) -> RecordOptions:
-        """Return the options for a recording that this process has to take itself."""
+        """Return the options, without ptrace stops if this process cannot make them safely."""
         from stackpeek.api import in_process
 
         options = self._options
         keeps_running = self._runs_in_background or in_process.has_other_threads()
         for pid in self._targets.pids if options.sampling.may_stop else ():
             if reason := in_process.why_not_stop_here(pid, PROCFS, keeps_running):
-                self._warn(f"process {pid} is sampled without stops: {reason}")
+                self._warn(f"process {pid} is sampled without ptrace stops: {reason}")
                 return options._replace(sampling=options.sampling._replace(may_stop=False))
         return options
 
@@ -102,8 +102,8 @@ class LocalRecording:
         if self._is_stopping or not symbols.use_files:
             raise error
         self._warn(
-            f"{error} Meanwhile sampling starts again from memory alone, which has only exported "
-            "names."
+            f"{error} Sampling starts again without opening the target's files, so only exported "
+            "symbols are resolved."
         )
         self._options = self._options._replace(symbols=symbols._replace(use_files=False))
         return self._start_worker("process")
@@ -147,7 +147,10 @@ class LocalRecording:
             return self.profile()
 
     def snapshot(self) -> Profile:
-        """Like `profile`, but sampling is not held up. With windows, this ends the current one."""
+        """Return the profile so far, while sampling goes on.
+
+        With `--rotate`, this ends and writes the current time window, and returns its profile.
+        """
         pickled = self._call(partial(Sampler.pickled_profile, is_final=False))
         self.continue_in_background()
         return Profile(*_pickle.loads(pickled))
@@ -159,7 +162,7 @@ class LocalRecording:
         return Profile(*_pickle.loads(self._call(partial(Sampler.pickled_profile, is_final=True))))
 
     def window_counts(self) -> tuple[int, int, int]:
-        """Return how many windows were written, their samples, and how many were lost."""
+        """Return (windows written, samples in them, windows that could not be written)."""
         return self._call(Sampler.window_counts)
 
     def events(self) -> Iterator[list[TraceEvent]]:

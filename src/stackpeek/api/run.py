@@ -1,14 +1,18 @@
 """Run a command under the supervision of `stackpeek run`, on behalf of a calling program."""
 
 import os
+import signal
 import subprocess
+import threading
 from collections.abc import Sequence
 
 from stackpeek.api.options import PathName, checked_stuck_seconds
 from stackpeek.api.supervisor.protocol import DEFAULT_SECONDS
+from stackpeek.api.watch_directory import check_directory
 from stackpeek.errors import UnsupportedError
 from stackpeek.isolation.process import python_command
 
+_PATH_TYPES = (str, bytes, os.PathLike)
 # The supervisor takes over its process's signals and children, so it gets a new interpreter.
 _MAIN = """\
 import os, sys
@@ -36,9 +40,15 @@ def run(
     the command and its descendants are then ended, and the status is 124. As in `subprocess`, the
     status is negative if a signal ended the command.
     """
-    if isinstance(command, str | bytes | os.PathLike) or not command:
-        raise ValueError(f"command must be a list of arguments, not {command!r}")
-    seconds = checked_stuck_seconds(when_stuck)
+    is_list = bool(command) and not isinstance(command, _PATH_TYPES)
+    if not (is_list and all(isinstance(argument, _PATH_TYPES) for argument in command)):
+        raise ValueError(f"command must be a list of strings or paths, not {command!r}")
+    seconds = checked_stuck_seconds("when_stuck", when_stuck)
+    if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+        raise UnsupportedError(
+            "this program ignores SIGCHLD, so the kernel would discard the command's exit status. "
+            "Set that signal to SIG_DFL first."
+        )
     directory = "" if output is None else os.fsdecode(output)
     arguments = list(map(os.fsdecode, command))
     supervisor = python_command(_MAIN, seconds, bool(kill), directory, len(arguments), *arguments)
@@ -46,5 +56,11 @@ def run(
         raise UnsupportedError(
             "this program has no Python executable to watch the command with. Use `stackpeek run`."
         )
-    # Unlike subprocess.run, this does not kill the supervisor at an exception such as Ctrl-C's.
-    return subprocess.Popen(supervisor).wait()
+    if directory:
+        check_directory(directory)
+    process = subprocess.Popen(supervisor)
+    try:
+        return process.wait()
+    except BaseException:  # the command may be cleaning up after Ctrl-C, so it is not killed
+        threading.Thread(target=process.wait, daemon=True).start()
+        raise

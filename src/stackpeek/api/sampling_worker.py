@@ -167,7 +167,7 @@ class Sampler:
     def pickled_profile(self, is_final: bool) -> bytes:
         """Return the profile so far. Unless sampling has stopped, it goes on meanwhile.
 
-        With windows, this is the current one, which ends and is written.
+        With `--rotate`, this is the current time window, which ends and is written.
         """
         results: list[bytes] = []
         if self._windows:
@@ -181,7 +181,7 @@ class Sampler:
         return results[0]
 
     def window_counts(self) -> tuple[int, int, int]:
-        """Return how many windows were written, their samples, and how many were lost."""
+        """Return (windows written, samples in them, windows that could not be written)."""
         windows = self._windows
         return (windows.written, windows.samples, windows.lost) if windows else (0, 0, 0)
 

@@ -24,9 +24,14 @@ def create_directory(path: str) -> None:
         os.makedirs(path, exist_ok=True)
     except OSError as error:
         raise BadFileError(
-            f"cannot make the directory {path}: {error.strerror}. Choose another with -o."
+            f"cannot make the directory {path}: {error.strerror}. Choose another one."
         ) from None
-    OutputFile(os.path.join(path, "stuck.json"))
+    try:
+        OutputFile(os.path.join(path, "stuck.json"))
+    except BadFileError:
+        raise BadFileError(
+            f"cannot create files in the directory {path}. Choose another one."
+        ) from None
 
 
 def check_directory(path: str) -> None:

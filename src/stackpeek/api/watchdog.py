@@ -20,10 +20,10 @@ class Watchdog:
 
     def __init__(self, seconds: float, directory: str) -> None:
         with Descriptor(move_above_stdio(os.memfd_create("stackpeek-watchdog"))) as shared:
-            os.ftruncate(shared.number, _SHARED_SIZE)
-            self._fed_at = memoryview(mmap.mmap(shared.number, _SHARED_SIZE)).cast("d")
-            watch = partial(_watch, seconds, directory, shared.number)
-            self._helper = Helper(watch, descriptors=(shared.number,))
+            os.ftruncate(shared.fd, _SHARED_SIZE)
+            self._fed_at = memoryview(mmap.mmap(shared.fd, _SHARED_SIZE)).cast("d")
+            watch = partial(_watch, seconds, directory, shared.fd)
+            self._helper = Helper(watch, descriptors=(shared.fd,))
 
     def feed(self) -> None:
         """Say that the program has made progress. From the first call on, nothing else counts.
@@ -50,7 +50,7 @@ def watchdog(seconds: float, output: PathName | None = None) -> Watchdog:
     error, and a JSON dump into the directory `output`, by default "stackpeek-dumps". That works
     while the GIL is held, and while the interpreter exits. The program keeps running.
     """
-    seconds = checked_stuck_seconds(seconds)
+    seconds = checked_stuck_seconds("seconds", seconds)
     directory = absolute_path("stackpeek-dumps" if output is None else output)
     try:
         if output is not None:

@@ -51,8 +51,8 @@ class DumpOutput:
         if options.json:
             self._format = "json"
 
-    def without_unshown(self, options: "DumpOptions") -> "DumpOptions":
-        """Return the options for a dump that does not read what `show` would leave out."""
+    def skip_hidden_lines(self, options: "DumpOptions") -> "DumpOptions":
+        """Return options that skip the C library's source lines, if `show` would hide them."""
         is_folded = self._format == "text" and not (
             self._options.native_all or self._options.verbose
         )

@@ -47,7 +47,7 @@ def _rank_cell(process: Process) -> object:
 
 _COLUMNS: dict[str, Callable[[Process], object]] = {
     "PID": lambda p: p.pid,
-    "INSIDE": lambda p: p.ns_pid if p.ns_pid != p.pid else None,
+    "NS_PID": lambda p: p.ns_pid if p.ns_pid != p.pid else None,
     "RUNTIME": lambda p: _container(p).runtime,
     "POD": lambda p: _container(p).pod,
     "CONTAINER": lambda p: _container(p).name or (_container(p).id or "")[:SHORT_ID_LENGTH] or None,
@@ -55,7 +55,7 @@ _COLUMNS: dict[str, Callable[[Process], object]] = {
     "RANK": _rank_cell,
     "PYTHON": lambda p: p.python or ("?" if p.warnings else None),
 }
-_RIGHT_ALIGNED = ("PID", "INSIDE", "JOB", "RANK")
+_RIGHT_ALIGNED = ("PID", "NS_PID", "JOB", "RANK")
 
 
 def list_text(processes: Sequence[Process], palette: Palette, width: int | None) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from stackpeek import isolation
 from stackpeek.errors import StackpeekError
 from stackpeek.isolation import process
-from stackpeek.isolation.server import Caller, Outcome
+from stackpeek.isolation.server import EXIT_SIGNAL, Caller, Outcome
 from stackpeek.isolation.stalls import StallDetector
 
 _Result = TypeVar("_Result")
@@ -33,7 +33,7 @@ class BackgroundCall(Generic[_Result]):
     ) -> None:
         def call() -> tuple[_Result, list[str]]:
             if outlives_worker:
-                signal.signal(signal.SIGIO, signal.SIG_IGN)
+                signal.signal(EXIT_SIGNAL, signal.SIG_IGN)
             caller.warnings = []
             return function(), caller.warnings
 

@@ -15,20 +15,20 @@ _HEADER_SIZE = 8
 _MAX_POLL_SECONDS = 1_000_000
 
 
-def move_above_stdio(number: int) -> int:
+def move_above_stdio(fd: int) -> int:
     """Renumber a new descriptor, which may have taken the number of a closed standard stream."""
-    with Descriptor(number):
-        return fcntl.fcntl(number, fcntl.F_DUPFD_CLOEXEC, 3)
+    with Descriptor(fd):
+        return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
 
 
 class Connection:
     """One end of a Unix socket pair. Unlike a pipe, it never raises SIGPIPE in the caller."""
 
-    def __init__(self, number: int) -> None:
-        os.set_inheritable(number, False)
-        self.number = number
+    def __init__(self, fd: int) -> None:
+        os.set_inheritable(fd, False)
+        self.fd = fd
         self._chunks: list[bytes] = []  # the part of the next message that has been read
-        self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, number)
+        self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, fd)
         self._socket.setblocking(True)  # the program may have called socket.setdefaulttimeout
 
     @classmethod
@@ -48,7 +48,7 @@ class Connection:
     def poll(self, seconds: float) -> bool:
         """Wait until a message has arrived or the peer has gone. Return False on a time-out."""
         poller = select.poll()
-        poller.register(self.number, select.POLLIN)
+        poller.register(self.fd, select.POLLIN)
         return bool(poller.poll(1000 * min(max(seconds, 0), _MAX_POLL_SECONDS)))
 
     def receive(self) -> Any:

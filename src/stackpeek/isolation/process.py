@@ -36,16 +36,20 @@ class WorkerProcess(NamedTuple):
 
 
 def start(create: Callable[[server.Caller], object], keep_output: bool) -> WorkerProcess:
-    """Start a worker process. Raises OSError or EOFError if that is not possible."""
+    """Start a worker process. Raises OSError or EOFError if that is not possible.
+
+    `create` builds the object that the worker serves. With `keep_output`, the worker keeps our
+    standard streams open.
+    """
     ours, theirs = Connection.pair()
     reader, writer = (Descriptor(move_above_stdio(end)) for end in os.pipe())
     if isolation.may_fork:
         if (pid := own_processes.fork()) == 0:
             ours.close()
             writer.close()
-            server.run_process(create, theirs, reader.number, keep_output)
+            server.run_process(create, theirs, reader.fd, keep_output)
         return WorkerProcess(pid, ours, writer)
-    pid = _spawn(theirs.number, reader.number, keep_output)
+    pid = _spawn(theirs.fd, reader.fd, keep_output)
     theirs.close()
     try:
         ours.send(create)

@@ -11,6 +11,10 @@ from stackpeek.isolation.connection import Connection
 
 _State = TypeVar("_State")
 
+EXIT_SIGNAL = signal.SIGIO
+"""Ends one of stackpeek's own processes. It is blocked during a ptrace stop, so that the target's
+thread is always resumed properly. It is SIGIO because the kernel sends that when a pipe closes."""
+
 
 class Caller:
     """Lets the code in a worker send warnings, and notice that it should return early."""
@@ -120,13 +124,12 @@ def run_process(
 
 
 def exit_with_parent(lifeline: int) -> None:
-    """Have the kernel send SIGIO, which ends this process, when the parent's end closes.
+    """Have the kernel send EXIT_SIGNAL to this process when the parent's end of a pipe closes.
 
-    SIGIO is blocked while a target's thread is stopped, so a stop is always finished properly.
     PR_SET_PDEATHSIG would need ctypes, and also fires when only the parent's thread exits.
     """
-    signal.signal(signal.SIGIO, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGIO])
+    signal.signal(EXIT_SIGNAL, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [EXIT_SIGNAL])
     os.set_inheritable(lifeline, False)
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)

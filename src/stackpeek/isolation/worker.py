@@ -188,7 +188,9 @@ class Worker(Generic[_State]):
         """
         must_wait = wait or not isolation.may_fork or self._thread is not None
         self._end(
-            "stackpeek's worker has been closed.", signal.SIGIO, _EXIT_TIMEOUT if must_wait else 0
+            "stackpeek's worker has been closed.",
+            server.EXIT_SIGNAL,
+            _EXIT_TIMEOUT if must_wait else 0,
         )
 
     def _end(self, reason: str, signal_number: int, seconds: float) -> None:

@@ -39,7 +39,7 @@ class Map:
     def __init__(self, descriptor: Descriptor) -> None:
         self.descriptor = descriptor
         info = bytearray(24)
-        _bpf(_GET_INFO, "<IIQ", descriptor.number, len(info), info)
+        _bpf(_GET_INFO, "<IIQ", descriptor.fd, len(info), info)
         fields: tuple[int, ...] = struct.unpack("<I4x4I", info)
         self.kind, self._key_size, self._value_size, self.capacity, self.flags = fields
 
@@ -51,7 +51,7 @@ class Map:
 
     def _element_command(self, command: int, key: int, value: bytearray | int) -> None:
         packed = bytearray(key.to_bytes(self._key_size, "little"))
-        _bpf(command, "<I4xQQ8x", self.descriptor.number, packed, value)
+        _bpf(command, "<I4xQQ8x", self.descriptor.fd, packed, value)
 
     def get(self, key: int) -> bytes | None:
         """Return the value for `key`, or None if there is none."""
@@ -75,7 +75,7 @@ class Map:
         """Remove those of `keys` that are present, usually with one system call."""
         packed = bytearray(b"".join(key.to_bytes(self._key_size, "little") for key in keys))
         try:
-            _bpf(_DELETE_BATCH, "<16xQ8xII16x", packed, len(keys), self.descriptor.number)
+            _bpf(_DELETE_BATCH, "<16xQ8xII16x", packed, len(keys), self.descriptor.fd)
         except FileNotFoundError:  # the kernel stops at the first key that is missing
             for key in keys:
                 self.delete(key)
@@ -86,7 +86,7 @@ class Map:
         The producer's page is followed by the data twice, so that a record that wraps is
         contiguous.
         """
-        number, page = self.descriptor.number, mmap.PAGESIZE
+        number, page = self.descriptor.fd, mmap.PAGESIZE
         size = page + 2 * self.capacity
         return mmap.mmap(number, page), mmap.mmap(number, size, prot=mmap.PROT_READ, offset=page)
 
@@ -144,9 +144,7 @@ def explain_failure(error: OSError | LookupError) -> tuple[str, str]:
 
 def attach_to_tracepoint(program: Descriptor, name: str) -> Descriptor:
     """Attach a program to a raw tracepoint until the result is closed. This needs no tracefs."""
-    return Descriptor(
-        _bpf(_OPEN_TRACEPOINT, "<QI4x", bytearray(name.encode() + b"\0"), program.number)
-    )
+    return Descriptor(_bpf(_OPEN_TRACEPOINT, "<QI4x", bytearray(name.encode() + b"\0"), program.fd))
 
 
 def program_ids() -> list[int] | None:
@@ -177,7 +175,7 @@ def function_sizes(ids: list[int]) -> dict[int, int]:
                     _MAX_FUNCTIONS, _MAX_FUNCTIONS, address_of(starts), address_of(sizes)
                 )
             )
-            _bpf(_GET_INFO, "<IIQ", program.number, len(info), info)
+            _bpf(_GET_INFO, "<IIQ", program.fd, len(info), info)
             size_by_start.update(
                 zip(memoryview(starts).cast("Q"), memoryview(sizes).cast("I"), strict=True)
             )

@@ -94,7 +94,7 @@ class Assembler:
             self.set(target, value.base)
             self.apply(target, "+", value.offset)
         elif isinstance(value, Map):
-            self._emit(_LOAD_IMM64, target.value, _PSEUDO_MAP_FD, 0, value.descriptor.number)
+            self._emit(_LOAD_IMM64, target.value, _PSEUDO_MAP_FD, 0, value.descriptor.fd)
             self._emit(0)
         elif isinstance(value, int) and not -(2**31) <= value < 2**31:
             self._emit(_LOAD_IMM64, target.value, 0, 0, value)

@@ -57,5 +57,5 @@ class KernelTypes:
 
 def _read_btf() -> memoryview:
     with open_path(_PATH) as file, suppress(OSError, ValueError):  # possible from Linux 6.16
-        return memoryview(mmap.mmap(file.number, 0, mmap.MAP_PRIVATE, mmap.PROT_READ))
+        return memoryview(mmap.mmap(file.fd, 0, mmap.MAP_PRIVATE, mmap.PROT_READ))
     return memoryview(read_file(_PATH))

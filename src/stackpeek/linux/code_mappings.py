@@ -37,7 +37,7 @@ class CodeMappings:
     def _open(self, process: LiveProcess, tid: int) -> bool:
         """Set up the check through one thread. Return False if that thread has exited."""
         maps = process.open_thread_file(tid, "maps")
-        if maps is None or not os.pread(maps.number, 1, 0):
+        if maps is None or not os.pread(maps.fd, 1, 0):
             return False
         entries = [
             (
@@ -48,11 +48,11 @@ class CodeMappings:
         ]
         # A method is taken to work if it confirms the first file, which is usually the executable.
         first = [mapping.start for mapping in self.mappings if mapping.has_file][:1]
-        native, files = _core.CodeMappings(maps.number, -1, entries), [maps]
+        native, files = _core.CodeMappings(maps.fd, -1, entries), [maps]
         self.compares_inodes = not native.find_changed(first, [])
         if not self.compares_inodes:
             files.append(links := open_path(f"{process.procfs}/{tid}/map_files", os.O_PATH))
-            native = _core.CodeMappings(maps.number, links.number, entries)
+            native = _core.CodeMappings(maps.fd, links.fd, entries)
             if native.find_changed(first, []):
                 return True
         self.native, self._files = native, files
@@ -61,11 +61,11 @@ class CodeMappings:
     def is_usable(self) -> bool:
         """Return False if the thread through which the /proc files were opened has exited."""
         with suppress(OSError):
-            return not self._files or bool(os.pread(self._files[0].number, 1, 0))
+            return not self._files or bool(os.pread(self._files[0].fd, 1, 0))
         return False
 
     def starting_at(self, addresses: Sequence[int]) -> tuple[Mapping, ...]:
-        """Return the mappings that a check has reported by their start addresses."""
+        """Return the mappings that start at these addresses, as from `native.find_changed`."""
         return tuple(m for m in self.mappings if m.start in addresses) if addresses else ()
 
 

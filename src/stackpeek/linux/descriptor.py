@@ -7,16 +7,16 @@ from typing import Self
 class Descriptor:
     """Owns a file descriptor, and closes it on `close`, after a `with` block, or when collected."""
 
-    __slots__ = ("number",)
+    __slots__ = ("fd",)
 
-    def __init__(self, number: int) -> None:
-        self.number = number
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
 
     def close(self) -> None:
-        """Close the descriptor if it is still open. `number` is -1 afterwards."""
-        number, self.number = self.number, -1
-        if number >= 0:
-            os.close(number)
+        """Close the descriptor if it is still open. `fd` is -1 afterwards."""
+        fd, self.fd = self.fd, -1
+        if fd >= 0:
+            os.close(fd)
 
     def __enter__(self) -> Self:
         return self
@@ -32,7 +32,7 @@ def open_path(
     path: str, flags: int = os.O_RDONLY, relative_to: Descriptor | None = None
 ) -> Descriptor:
     """Open `path`, which may be relative to the open directory `relative_to`."""
-    return Descriptor(os.open(path, flags, dir_fd=relative_to.number if relative_to else None))
+    return Descriptor(os.open(path, flags, dir_fd=relative_to.fd if relative_to else None))
 
 
 def read_file(path: str, relative_to: Descriptor | None = None) -> bytes:
@@ -41,4 +41,4 @@ def read_file(path: str, relative_to: Descriptor | None = None) -> bytes:
     A file that a target process controls must be opened through `Root` instead.
     """
     with open_path(path, relative_to=relative_to) as file:
-        return b"".join(iter(lambda: os.read(file.number, 1 << 16), b""))
+        return b"".join(iter(lambda: os.read(file.fd, 1 << 16), b""))

@@ -107,7 +107,7 @@ def _check_map_files() -> str | None:
 def _check_kernel_addresses(procfs: str) -> str | None:
     try:
         with open_path(f"{procfs}/kallsyms") as file:
-            lines = os.read(file.number, 4096).splitlines()[:-1]
+            lines = os.read(file.fd, 4096).splitlines()[:-1]
     except OSError as error:
         return f"cannot read {procfs}/kallsyms: {error.strerror}"
     if any(line.partition(b" ")[0].strip(b"0") for line in lines):

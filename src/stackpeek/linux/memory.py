@@ -32,7 +32,7 @@ class LiveMemory:
 
     def read(self, address: int, size: int) -> bytes:
         try:
-            return os.pread(self.file.number, size, address)
+            return os.pread(self.file.fd, size, address)
         except (OSError, OverflowError):
             return b""
 

@@ -100,8 +100,8 @@ def _namespace_inode(directory: str, levels_up: int = 0) -> int:
 
     namespace = open_path(f"{directory}/ns/pid")
     for _ in range(levels_up):
-        namespace = Descriptor(fcntl.ioctl(namespace.number, _NS_GET_PARENT))
-    return os.fstat(namespace.number).st_ino
+        namespace = Descriptor(fcntl.ioctl(namespace.fd, _NS_GET_PARENT))
+    return os.fstat(namespace.fd).st_ino
 
 
 def _threads_in_namespace(member: Status, procfs: str) -> Iterator[tuple[int, int]]:

@@ -84,7 +84,7 @@ class TaskEventReader:
 
     def follow_cgroup(self, directory: Descriptor) -> None:
         """Report the events of all processes in the cgroup with this open directory."""
-        self._open(directory.number, 0, _PID_IS_CGROUP, "a cgroup")
+        self._open(directory.fd, 0, _PID_IS_CGROUP, "a cgroup")
 
     def follow_all(self) -> None:
         """Report the events of all processes on the machine."""
@@ -105,7 +105,7 @@ class TaskEventReader:
                 )
                 self.descriptors.append(event := Descriptor(number))
                 if cpu in self._rings:
-                    fcntl.ioctl(number, _SET_OUTPUT, self._rings[cpu][0].number)
+                    fcntl.ioctl(number, _SET_OUTPUT, self._rings[cpu][0].fd)
                 else:
                     self._rings[cpu] = event, _map_ring(number)
         except OSError as error:
@@ -114,7 +114,7 @@ class TaskEventReader:
 
     def wait_for(self, pids: set[int], seconds: float) -> None:
         """Wait up to `seconds` for an event of `pids`. Others' events may be dropped meanwhile."""
-        rings = [(event.number, ring) for event, ring in self._rings.values()]
+        rings = [(event.fd, ring) for event, ring in self._rings.values()]
         self._pending += _parse_records(_core.await_records(rings, pids, seconds))
 
     def read(self) -> list[TaskEvent]:
@@ -233,7 +233,7 @@ def set_clock_period(event: Descriptor, seconds: float) -> None:
     """Change the period of an event from `attach_to_cpu_clock`. The first one starts now."""
     import fcntl
 
-    fcntl.ioctl(event.number, _SET_PERIOD, struct.pack("<Q", round(seconds * 1e9)))
+    fcntl.ioctl(event.fd, _SET_PERIOD, struct.pack("<Q", round(seconds * 1e9)))
 
 
 def attach_uprobe(
@@ -246,7 +246,7 @@ def attach_uprobe(
     # The event must not be inherited. At each fork or new thread, the kernel would try to read the
     # path from the target's memory, and make the fork or clone fail.
     event_type = int(read_file("/sys/bus/event_source/devices/uprobe/type"))
-    path = bytearray(b"/proc/self/fd/%d\0" % file.number)
+    path = bytearray(b"/proc/self/fd/%d\0" % file.fd)
     pid, cpu = (-1, 0) if pid is None else (pid, -1)
     return _open_bpf_event(program, pid, cpu, event_type, 0, 1, _DISABLED, address_of(path), offset)
 
@@ -259,6 +259,6 @@ def _open_bpf_event(
 
     attributes = _BPF_EVENT_ATTRIBUTES.pack(event_type, _BPF_EVENT_ATTRIBUTES.size, *fields)
     event = Descriptor(call("perf_event_open", bytearray(attributes), pid, cpu, -1, _CLOSE_ON_EXEC))
-    fcntl.ioctl(event.number, _SET_BPF, program.number)
-    fcntl.ioctl(event.number, _ENABLE, 0)
+    fcntl.ioctl(event.fd, _SET_BPF, program.fd)
+    fcntl.ioctl(event.fd, _ENABLE, 0)
     return event

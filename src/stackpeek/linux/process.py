@@ -145,7 +145,7 @@ class LiveProcess:
             self._translate_errors("the threads"),
             open_path("task", relative_to=self._directory) as tasks,
         ):
-            return [int(name) for name in os.listdir(tasks.number)]
+            return [int(name) for name in os.listdir(tasks.fd)]
 
     def thread_status(self, tid: int) -> Status | None:
         """Return a thread's status, or None if the thread no longer exists."""
@@ -184,7 +184,7 @@ class LiveProcess:
     def read_thread_link(self, tid: int, name: str) -> str | None:
         """Return the target of the symlink /proc/PID/task/TID/NAME, or None if that fails."""
         try:
-            return os.readlink(f"task/{tid}/{name}", dir_fd=self._directory.number)
+            return os.readlink(f"task/{tid}/{name}", dir_fd=self._directory.fd)
         except OSError:
             return None
 
@@ -196,7 +196,7 @@ class LiveProcess:
         if path.startswith("/") and not path.startswith("/dev/"):
             return stat.S_IFIFO if b"pipe" in (self.read_thread_file(tid, "wchan") or b"") else 0
         try:
-            return os.stat(f"task/{tid}/fd/{descriptor}", dir_fd=self._directory.number).st_mode
+            return os.stat(f"task/{tid}/fd/{descriptor}", dir_fd=self._directory.fd).st_mode
         except OSError:
             return 0
 
@@ -270,7 +270,7 @@ class LiveProcess:
     def link(self, name: str) -> str | None:
         """Return the target of "root", "cwd" or "exe", in the form of paths in the memory map."""
         try:
-            return os.readlink(name, dir_fd=self._live_thread.number)
+            return os.readlink(name, dir_fd=self._live_thread.fd)
         except OSError:
             return None
 
@@ -285,7 +285,7 @@ class LiveProcess:
         """
         name = mapping.link
         try:
-            info = os.stat(name, dir_fd=self._live_thread.number)
+            info = os.stat(name, dir_fd=self._live_thread.fd)
         except OSError:
             return False
         return (info.st_dev, info.st_ino) == (mapping.device, mapping.inode)

@@ -36,7 +36,7 @@ class ProcessRoot(Root):
     @cached_property
     def _client(self) -> "RootClient | None":
         with suppress(OSError):
-            namespace = os.readlink("ns/user", dir_fd=self._process.number)
+            namespace = os.readlink("ns/user", dir_fd=self._process.fd)
             if namespace != os.readlink("/proc/self/ns/user") and self._refuses_us():
                 from stackpeek.linux.root_client import connect
 
@@ -45,7 +45,7 @@ class ProcessRoot(Root):
 
     def _refuses_us(self) -> bool:
         try:
-            owner = os.fstat(self._directory.number).st_uid
+            owner = os.fstat(self._directory.fd).st_uid
         except PermissionError:
             return True
         # Enroot can also put the kernel's overlayfs on top of squashfuse. Anyone may then open the

@@ -31,7 +31,7 @@ def file_identity(file: Descriptor) -> tuple[int, int]:
     """Return the device and inode number of an open file or, for a copy, of its original."""
     if isinstance(file, CopiedFile):
         return file.original
-    info = os.fstat(file.number)
+    info = os.fstat(file.fd)
     return info.st_dev, info.st_ino
 
 
@@ -43,10 +43,10 @@ def open_regular(path: str, relative_to: Descriptor | None = None) -> Descriptor
 
 def _reopen_if_regular(handle: Descriptor) -> Descriptor:
     # Opening with O_PATH reaches no device driver and no FIFO, and pins the inode that is checked.
-    if not stat.S_ISREG(os.fstat(handle.number).st_mode):
+    if not stat.S_ISREG(os.fstat(handle.fd).st_mode):
         raise OSError(errno.EINVAL, "Not a regular file")
     # Without O_NONBLOCK, the open would wait if the file's owner holds a lease on it.
-    return open_path(f"/proc/self/fd/{handle.number}", os.O_RDONLY | os.O_NONBLOCK)
+    return open_path(f"/proc/self/fd/{handle.fd}", os.O_RDONLY | os.O_NONBLOCK)
 
 
 class Root:
@@ -75,7 +75,7 @@ class Root:
             raise OSError(errno.EINVAL, "Not a valid path") from None
         # Files in /proc and tracefs appear regular, but they may expose stackpeek's own state, or
         # lose their data when read. They have size 0, on a file system without blocks.
-        if not os.fstat(handle.number).st_size and not os.fstatvfs(handle.number).f_blocks:
+        if not os.fstat(handle.fd).st_size and not os.fstatvfs(handle.fd).f_blocks:
             raise OSError(errno.EINVAL, "Not a regular file")
         return _reopen_if_regular(handle)
 
@@ -88,9 +88,9 @@ class Root:
 
     def identity(self) -> tuple[int, bytes]:
         """Return the directory's inode number and mount id. The id is not reused while open."""
-        fdinfo = read_file(f"/proc/self/fdinfo/{self._directory.number}")
+        fdinfo = read_file(f"/proc/self/fdinfo/{self._directory.fd}")
         try:
-            inode = os.fstat(self._directory.number).st_ino
+            inode = os.fstat(self._directory.fd).st_ino
         except OSError:  # another user's FUSE mount, whose directories cannot be told apart
             inode = 0
         return inode, fdinfo.partition(b"mnt_id:")[2].split()[0]
@@ -101,7 +101,7 @@ class Root:
 
     def _walk(self, path: str) -> list[tuple[str, Descriptor]]:
         """Resolve `path`, and return (name, O_PATH descriptor) for the root and each component."""
-        if self._directory.number < 0:
+        if self._directory.fd < 0:
             raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
         components = [("", self._directory)]
         remaining = path.split("/")[::-1]
@@ -113,13 +113,13 @@ class Root:
             if name in ("", ".", ".."):
                 continue
             entry = open_path(name, os.O_PATH | os.O_NOFOLLOW, components[-1][1])
-            if not stat.S_ISLNK(os.fstat(entry.number).st_mode):
+            if not stat.S_ISLNK(os.fstat(entry.fd).st_mode):
                 components.append((name, entry))
                 continue
             symlink_count += 1
             if symlink_count > _MAX_SYMLINKS:
                 raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
-            target = os.readlink("", dir_fd=entry.number)
+            target = os.readlink("", dir_fd=entry.fd)
             if target.startswith("/"):
                 del components[1:]
             remaining += target.split("/")[::-1]

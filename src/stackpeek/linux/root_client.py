@@ -40,7 +40,7 @@ class RootClient:
         packages = os.path.abspath(f"{root_server.__file__}/../../..")
         with theirs:
             theirs.settimeout(None)
-            numbers = (theirs.fileno(), root.number, namespace.number)
+            numbers = (theirs.fileno(), root.fd, namespace.fd)
             arguments = map(str, (packages, *numbers, gid))
             server = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _SERVER_MAIN, *arguments],
@@ -71,7 +71,7 @@ class RootClient:
         if not numbers:
             raise OSError(code or errno.EMFILE, os.strerror(code or errno.EMFILE))
         with Descriptor(numbers[0]) as shared:  # opened again, to have its own file position
-            return CopiedFile(os.open(f"/proc/self/fd/{shared.number}", os.O_RDONLY), device, inode)
+            return CopiedFile(os.open(f"/proc/self/fd/{shared.fd}", os.O_RDONLY), device, inode)
 
 
 def connect(root: Descriptor, identity: object, process: Descriptor) -> RootClient:

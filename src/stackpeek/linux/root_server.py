@@ -40,12 +40,12 @@ def serve(connection: int, root_directory: int, namespace: int, gid: int) -> Non
     while path := channel.recv(_MAX_REQUEST_SIZE):
         try:
             with root.open(os.fsdecode(path)) as file:
-                info = os.fstat(file.number)
+                info = os.fstat(file.fd)
                 copy = copier.copy(file, info)
         except OSError as error:
             channel.send(REPLY.pack(error.errno or errno.EIO, 0, 0))
         else:
-            socket.send_fds(channel, [REPLY.pack(0, info.st_dev, info.st_ino)], [copy.number])
+            socket.send_fds(channel, [REPLY.pack(0, info.st_dev, info.st_ino)], [copy.fd])
 
 
 def _join_as_owner(namespace: int, gid: int) -> None:
@@ -79,13 +79,13 @@ class _Copier:
         if self._total_size + size > _MAX_TOTAL_SIZE:
             raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
         copy = Descriptor(os.memfd_create("stackpeek"))
-        os.ftruncate(copy.number, info.st_size)
+        os.ftruncate(copy.fd, info.st_size)
         for part in ranges:
             for offset in part[::_CHUNK_SIZE]:
                 length = min(_CHUNK_SIZE, part.stop - offset)
-                if os.pwrite(copy.number, os.pread(file.number, length, offset), offset) != length:
+                if os.pwrite(copy.fd, os.pread(file.fd, length, offset), offset) != length:
                     raise OSError(errno.EIO, os.strerror(errno.EIO))
-        os.utime(copy.number, ns=(info.st_atime_ns, info.st_mtime_ns))
+        os.utime(copy.fd, ns=(info.st_atime_ns, info.st_mtime_ns))
         if len(self._copies) == _MAX_COPIES:
             del self._copies[next(iter(self._copies))]
         self._copies[key] = copy
@@ -105,14 +105,14 @@ def _needed_ranges(file: Descriptor, size: int) -> Iterator[range]:
 
 def _large_code_sections(file: Descriptor) -> Iterator[tuple[int, int]]:
     """Yield each large code section's offset and size, for a 64-bit little-endian ELF file."""
-    header = os.pread(file.number, 64, 0)
+    header = os.pread(file.fd, 64, 0)
     if not header.startswith(b"\x7fELF\2\1"):
         return
     with suppress(struct.error, IndexError, OverflowError, OSError):
         table, count, names = struct.unpack("<40xQ12xHH", header)
-        sections = list(struct.iter_unpack("<I20xQQ24x", os.pread(file.number, 64 * count, table)))
+        sections = list(struct.iter_unpack("<I20xQQ24x", os.pread(file.fd, 64 * count, table)))
         for name_offset, offset, size in sections:
             if size > _LARGE_SECTION_SIZE:
-                name = os.pread(file.number, 32, sections[names][1] + name_offset)
+                name = os.pread(file.fd, 32, sections[names][1] + name_offset)
                 if name.partition(b"\0")[0] in _CODE_SECTIONS:
                     yield offset, size

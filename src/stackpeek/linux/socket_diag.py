@@ -84,7 +84,7 @@ def _open_socket(namespace: Descriptor | None) -> _socket.socket:
     from stackpeek.linux import raw_syscalls
 
     def open_inside() -> _socket.socket:
-        raw_syscalls.call("setns", namespace.number, _CLONE_NEWNET)  # needs CAP_SYS_ADMIN
+        raw_syscalls.call("setns", namespace.fd, _CLONE_NEWNET)  # needs CAP_SYS_ADMIN
         return _socket.socket(*arguments)
 
     try:

@@ -26,18 +26,19 @@ class ThreadActivity(NamedTuple):
     frames: tuple[FrameState, ...]
     """Its Python frames, outermost first, without the inner ones of `threading` and the like."""
     switches: tuple[int, int] = (0, 0)
-    """Its count of voluntary context switches before and after the dump, which may add some."""
+    """Its voluntary context switches (before, after) this dump. The dump itself can cause some."""
     transferred: int = 0
     """How many bytes it has read and written."""
     loop: tuple[LoopKind, int] | None = None
     """If it is in a loop: the kind of loop, and the index in `frames` of the loop's frame."""
-    reachable: Hashable = None
-    """A fingerprint of the attributes and globals that its innermost own frame uses."""
+    referenced_values: Hashable = None
+    """A fingerprint of the attributes and globals used by its innermost frame of application code,
+    which is code outside the standard library and site-packages."""
     counters: tuple[LoopCounter, ...] = ()
 
 
 class TaskActivity(NamedTuple):
-    """What shows whether an asyncio task advanced. The fields are those of `ThreadActivity`."""
+    """What shows whether an asyncio task advanced. Its fields mean the same as a thread's."""
 
     frames: tuple[FrameState, ...]
     loop: tuple[LoopKind, int] | None

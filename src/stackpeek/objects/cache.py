@@ -27,7 +27,7 @@ class BinaryCache:
 
     def load(self, file: Descriptor) -> FileBinary:
         """Return the parsed binary for an open file, from the cache unless the file has changed."""
-        info = os.fstat(file.number)
+        info = os.fstat(file.fd)
         key = (info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
         binary = self._binaries.get(key)
         if binary is None or binary.changed:

@@ -24,8 +24,8 @@ def load_compressed(file: Descriptor, cache: BinaryCache) -> FileBinary:
         return cache.load(file)
     with (
         Descriptor(os.memfd_create("stackpeek")) as copy,
-        open(file.number, "rb", closefd=False) as source,
-        open(copy.number, "wb", closefd=False) as output,
+        open(file.fd, "rb", closefd=False) as source,
+        open(copy.fd, "wb", closefd=False) as output,
     ):
         try:
             stream, format_errors = DECOMPRESSORS[method](source)

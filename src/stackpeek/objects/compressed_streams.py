@@ -63,5 +63,5 @@ DECOMPRESSORS: dict[str, Callable[[BinaryIO], Decompressor]] = {
 
 def find_compression(file: Descriptor) -> str | None:
     """Return the method that a file is compressed with, or None."""
-    start = os.pread(file.number, 8, 0)
+    start = os.pread(file.fd, 8, 0)
     return next((m for magic, m in _COMPRESSION_BY_MAGIC.items() if start.startswith(magic)), None)

@@ -36,11 +36,11 @@ class PendingEntry:
     def write(self, data: bytes) -> None:
         rest = memoryview(data)
         while rest:
-            rest = rest[os.write(self._file.number, rest) :]
+            rest = rest[os.write(self._file.fd, rest) :]
 
     def content(self) -> memoryview:
         """Map what has been written so far."""
-        return memoryview(_core.MappedFile(self._file.number, os.fstat(self._file.number).st_size))
+        return memoryview(_core.MappedFile(self._file.fd, os.fstat(self._file.fd).st_size))
 
 
 class DiskCache:
@@ -60,7 +60,7 @@ class DiskCache:
 
     def has_entry_with_prefix(self, prefix: str) -> bool:
         prefix = f"{self._boot_id}-{prefix}"
-        return any(name.startswith(prefix) for name in os.listdir(self._directory.number))
+        return any(name.startswith(prefix) for name in os.listdir(self._directory.fd))
 
     def read(self, name: str, size: int) -> memoryview | None:
         """Map an entry and mark it as recently used. Return None if missing or of another size."""
@@ -69,10 +69,10 @@ class DiskCache:
             suppress(OSError),
             open_path(f"{self._boot_id}-{name}", flags, self._directory) as file,
         ):
-            if os.fstat(file.number).st_size == size:
+            if os.fstat(file.fd).st_size == size:
                 with suppress(OSError):  # on a read-only file system
-                    os.utime(file.number)
-                return memoryview(_core.MappedFile(file.number, size))
+                    os.utime(file.fd)
+                return memoryview(_core.MappedFile(file.fd, size))
         return None
 
     @contextmanager
@@ -81,7 +81,7 @@ class DiskCache:
 
         Raise OSError if there is no space for it.
         """
-        directory = self._directory.number
+        directory = self._directory.fd
         disk = os.fstatvfs(directory)
         if size > min(self._limit, disk.f_bavail * disk.f_frsize // 2):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -89,7 +89,7 @@ class DiskCache:
         flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
         try:
             with Descriptor(os.open(temporary, flags, 0o600, dir_fd=directory)) as file:
-                os.ftruncate(file.number, size)  # so that other runs count it at once
+                os.ftruncate(file.fd, size)  # so that other runs count it at once
                 self._evict()
                 yield (entry := PendingEntry(file))
             if entry.name is not None:
@@ -102,7 +102,7 @@ class DiskCache:
 
     def _evict(self) -> None:
         """Delete the least recently used entries, including partial ones left by killed runs."""
-        directory, entries = self._directory.number, []
+        directory, entries = self._directory.fd, []
         for name in filter(_ENTRY_NAME.fullmatch, os.listdir(directory)):
             with suppress(FileNotFoundError):
                 info = os.stat(name, dir_fd=directory, follow_symlinks=False)
@@ -131,14 +131,14 @@ def _open_private_directory(path: str) -> Descriptor:
     names = list(filter(None, path.split("/")))
     for depth, name in enumerate(names, 1):
         # sudo may keep the caller's HOME. Root must neither write there nor trust what it finds.
-        if user == 0 and os.fstat(directory.number).st_uid != 0:
+        if user == 0 and os.fstat(directory.fd).st_uid != 0:
             raise PermissionError
         with suppress(OSError):
-            os.mkdir(name, 0o700, dir_fd=directory.number)
+            os.mkdir(name, 0o700, dir_fd=directory.fd)
         # Under /tmp, anyone could have made the last component a symlink.
         no_follow = os.O_NOFOLLOW if depth == len(names) else 0
         directory = open_path(name, os.O_PATH | os.O_DIRECTORY | no_follow, directory)
-    info = os.fstat(directory.number)
+    info = os.fstat(directory.fd)
     if info.st_uid != user or info.st_mode & 0o077 or _is_network_file_system(info.st_dev):
         raise PermissionError
     return open_path(".", relative_to=directory)

@@ -75,8 +75,8 @@ def index_by_build_id(directories: Iterable[str]) -> dict[str | None, list[str]]
     for directory in directories:
         for path in islice(_walk_breadth_first(directory), _MAX_INDEXED_ENTRIES):
             with suppress(OSError, BadFileError), open_regular(path) as file:
-                if os.pread(file.number, len(MAGIC), 0) == MAGIC:
-                    content = memoryview(map_file(file, os.fstat(file.number).st_size))
+                if os.pread(file.fd, len(MAGIC), 0) == MAGIC:
+                    content = memoryview(map_file(file, os.fstat(file.fd).st_size))
                     found.setdefault(Elf.from_buffer(content).build_id, []).append(path)
     return found
 

@@ -1,6 +1,7 @@
 """Read lines of a process's source code, to show them beside its stack frames.
 
-Files are opened only under that process's root directory.
+For Cython, this also opens an extension module and the C file that it was compiled from. Files are
+opened only under that process's root directory.
 """
 
 import os
@@ -65,12 +66,12 @@ class SourceFiles:
         return path in self._modified_since_start
 
     def open_binary(self, path: str, build_id: str | None) -> tuple[FileBinary, float] | None:
-        """Return a loaded library and the time of its build, unless its file has been replaced."""
+        """Return a loaded library and its mtime, or None if it is unreadable or was replaced."""
         if self._root is None:
             return None
         try:
             with self._root.open(path) as file:
-                info = os.fstat(file.number)
+                info = os.fstat(file.fd)
                 binary = FileBinary(map_file(file, info.st_size))
         except (OSError, BadFileError):
             return None
@@ -78,16 +79,16 @@ class SourceFiles:
         is_loaded = binary.elf.build_id == build_id and (build_id or is_old)
         return (binary, info.st_mtime) if is_loaded else None
 
-    def read_compiled_source(self, path: str, built: float) -> bytes:
-        """Return a library's source file, or b"" if it changed after the time of the build."""
+    def read_compiled_source(self, path: str, library_mtime: float) -> bytes:
+        """Return a library's source file, or b"" if that is newer than the library."""
         if self._root is None:
             return b""
         try:
             with self._root.open(self._absolute(path)) as file:
-                info = os.fstat(file.number)
-                is_current = info.st_mtime <= built + _INSTALL_SECONDS
+                info = os.fstat(file.fd)
+                is_current = info.st_mtime <= library_mtime + _INSTALL_SECONDS
                 is_usable = is_current and info.st_size <= _MAX_COMPILED_SOURCE_SIZE
-                return os.read(file.number, info.st_size) if is_usable else b""
+                return os.read(file.fd, info.st_size) if is_usable else b""
         except OSError:
             return b""
 
@@ -98,9 +99,9 @@ class SourceFiles:
             with self._root.open(self._absolute(path)) as file:
                 # Files in /proc have size 0 and are not read: they may block, or describe our own
                 # process.
-                size = (info := os.fstat(file.number)).st_size
+                size = (info := os.fstat(file.fd)).st_size
                 if info.st_mtime > self._started + _CLOCK_TICK:
                     self._modified_since_start.add(path)
-                return os.read(file.number, size) if 0 < size <= _MAX_FILE_SIZE else b""
+                return os.read(file.fd, size) if 0 < size <= _MAX_FILE_SIZE else b""
         except OSError:
             return b""

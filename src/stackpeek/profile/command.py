@@ -45,9 +45,9 @@ class Command:
 
     def release(self) -> None:
         """Let the child execute the command, and return once it has."""
-        os.write(self._gate.number, b"!")
+        os.write(self._gate.fd, b"!")
         self._gate.close()
-        if message := os.read(self._errors.number, 256):
+        if message := os.read(self._errors.fd, 256):
             raise BadFileError(f"cannot run {self._path}: {message.decode()}. Check the file.")
 
     def cancel(self) -> None:
@@ -76,11 +76,11 @@ def _execute(path: str, argv: Sequence[str], gate: Descriptor, error_pipe: Descr
     try:
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
             signal.signal(number, signal.SIG_DFL)
-        if os.read(gate.number, 1):
+        if os.read(gate.fd, 1):
             os.execve(path, list(argv), _original_environment())
     except OSError as error:
         with suppress(OSError):
-            os.write(error_pipe.number, (error.strerror or "it failed").encode())
+            os.write(error_pipe.fd, (error.strerror or "it failed").encode())
     finally:
         os._exit(_NOT_STARTED)
 

@@ -247,7 +247,7 @@ class ProgramTracker:
         )
 
     def share_program(self, pid: int, parent: int) -> None:
-        """Count the samples of a fork in its parent's program, until its next event."""
+        """Attribute the samples of a fork to its parent's program, until its next event."""
         self.begin(parent)
         self._use_program(pid, self.current[parent])
 

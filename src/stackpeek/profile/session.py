@@ -205,7 +205,7 @@ class SamplingSession:
             self._thread_names.refresh_if_due(self._programs)
 
     def stop(self) -> None:
-        """Take no more samples, and count those that are pending."""
+        """Take no more samples, and flush those that are pending."""
         if not self._stopped:
             if self._ptrace or self._blocked_sampler:
                 self.advance(0)  # on a busy machine, ticks may be overdue, or even all of them

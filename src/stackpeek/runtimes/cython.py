@@ -130,7 +130,7 @@ class _Module:
         self._directory, name = posixpath.split(path)
         opened = sources.open_binary(path, build_id)
         self._binary = opened[0] if opened else None
-        self._built = opened[1] if opened else 0.0
+        self._mtime = opened[1] if opened else 0.0
         self._tracebacks = self._binary and TracebackNames(self._binary, name.partition(".")[0])
         self._names: dict[int, str | None] = {}
         self._generated: dict[str, tuple[str, _GeneratedSource] | None] = {}
@@ -164,7 +164,7 @@ class _Module:
         if self._binary and file.endswith((".c", ".cpp", ".cxx", ".cc")):
             beside = posixpath.join(self._directory, posixpath.basename(file))
             for path in dict.fromkeys((file, beside)):
-                if text := self._sources.read_compiled_source(path, self._built):
+                if text := self._sources.read_compiled_source(path, self._mtime):
                     return path, _GeneratedSource(text)
         return None
 

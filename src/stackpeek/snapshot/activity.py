@@ -84,7 +84,7 @@ def _read_activity(
     return activity._replace(
         frames=_frame_states(outer),
         loop=(loop.kind, outer.index(loop.values)) if loop else None,
-        reachable=tuple(_reachable_values(stacks.heap, innermost)) if innermost else None,
+        referenced_values=tuple(_referenced_values(stacks.heap, innermost)) if innermost else None,
         counters=tuple(_loop_counters(stacks.heap, outer[-_MAX_COUNTING_FRAMES:])),
     )
 
@@ -126,7 +126,7 @@ def _fingerprint(objects: ObjectReader, address: int) -> Hashable:
     return address
 
 
-def _reachable_values(heap: Heap, values: FrameValues) -> Iterator[Hashable]:
+def _referenced_values(heap: Heap, values: FrameValues) -> Iterator[Hashable]:
     """Yield the globals and attributes that a frame's code names, and its containers' lengths."""
     names = sorted(values.names)
     direct = [*values.variables.values(), *filter(None, map(values.globals.get, names))]

@@ -56,7 +56,9 @@ class CoreCapturer:
             self.ns_tids[tid], name, prstatus, copy, self._space, architecture
         )
         return capture._replace(
-            memory_error="the core file is cut short" if self._core.is_truncated else None
+            memory_error="the remaining frames are not in the core file"
+            if self._core.is_truncated
+            else None
         )
 
     def _clamp_to_stack(self, address: int) -> int:
@@ -150,7 +152,10 @@ def _list_warnings(
             "Use a core file that the kernel or gcore wrote."
         )
     if missing:
-        remedy = "Pass the container's root file system with --root."
+        remedy = (
+            "Pass the container's root file system with --root, or give the program's new path "
+            "if it was moved."
+        )
         if root:
             remedy = (
                 "Check that --root is the top directory of the exact image that ran. Pass the "
@@ -160,6 +165,11 @@ def _list_warnings(
         warnings.append(
             f"{len(missing)} of the files that {core.path} needs {verb} "
             f"missing or from a different build. {remedy}"
+        )
+    elif root and {module.route for module in result.modules} <= {"host", "memory"}:
+        warnings.append(
+            f"none of the binaries that {core.path} needs is under --root, so equal files on the "
+            "host were used. For source lines, check that --root is the image's top directory."
         )
     if unverified := [module.path for module in result.modules if module.identity == "layout"]:
         warnings.append(

@@ -56,7 +56,7 @@ class LiveCapturer:
         self._kernel_stacks = KernelStackReader(process)
         self._code = CodeMappings(process, mappings)
         ends = [mapping.end for mapping in mappings]
-        self._copier = _core.Copier(memory.file.number, ends, self._code.native)
+        self._copier = _core.Copier(memory.file.fd, ends, self._code.native)
 
     def capture(self, plans: dict[int, CapturePlan]) -> dict[int, Capture | None]:
         """Capture every thread in `plans`: in one stop with --stop, and otherwise one by one."""

@@ -48,7 +48,7 @@ class TableResolver(Resolver):
         self._path = path
         with open_user_path(path) as file:
             try:
-                if (size := os.fstat(file.number).st_size) > _MAX_TABLE_SIZE:
+                if (size := os.fstat(file.fd).st_size) > _MAX_TABLE_SIZE:
                     raise BadFileError(
                         f"is larger than {_MAX_TABLE_SIZE >> 30} GiB. Pass the ELF file instead"
                     )

@@ -105,8 +105,8 @@ def add_mapping(
     unwinder.add_code(mapping.start, mapping.end, 0, [])
     for start, end, file, bias in reversed(regions):  # where regions overlap, the first counts
         binary = file.binary
-        describe = _describe_go(binary, bias, read_memory) if binary.is_go else None
-        if describe:  # Go's own .debug_frame does not show where the runtime switches stacks
+        fallback_cfi = _go_cfi(binary, bias, read_memory) if binary.is_go else None
+        if fallback_cfi:  # Go's own .debug_frame does not show where the runtime switches stacks
             tables = list(filter(None, (binary.eh_frame, binary.stub_frames)))
         elif use_debug_files:
             tables = file.frame_tables
@@ -119,18 +119,18 @@ def add_mapping(
             bias % 2**64,
             tables,
             file.elf.read_at,
-            describe=describe,
+            fallback_cfi=fallback_cfi,
             entry_point=entry_point and (entry_point + bias) % 2**64,
         )
 
 
-def _describe_go(
+def _go_cfi(
     binary: Binary, bias: int, read_memory: Callable[[int, int], bytes] | None
 ) -> Callable[[int, bool], bytes] | None:
     from stackpeek.runtimes.go import frames, layout
 
     offsets, table = layout.find_offsets(binary, bias, read_memory), binary.go_table
-    return frames.GoFrames(table, offsets).describe if offsets and table else None
+    return frames.GoFrames(table, offsets).cfi_at if offsets and table else None
 
 
 def _read_entry_point(elf: Elf) -> int:

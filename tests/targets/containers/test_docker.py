@@ -56,7 +56,7 @@ def test_ps_agrees_with_docker(docker, web):
     assert (first["pid"], first["ns_pid"], first["container"]) == (pid, 1, expected)
     assert second["container"] == expected
     heading, *rows = docker.tool.run("ps").stdout.splitlines()
-    assert heading.split() == ["PID", "INSIDE", "RUNTIME", "CONTAINER", "PYTHON", "COMMAND"]
+    assert heading.split() == ["PID", "NS_PID", "RUNTIME", "CONTAINER", "PYTHON", "COMMAND"]
     assert [row.split()[3] for row in rows] == ["web-2", "web", "web"]  # and no daemon
     assert rows[1].split()[:5] == [str(pid), "1", "docker", "web", first["python"]]
 

@@ -1,4 +1,7 @@
-"""The first process of `stackpeek run`. It relays the command's signals, stops and exit status."""
+"""The first process of `stackpeek run`. It relays the command's signals, stops and exit status.
+
+The process tree is front process, watcher, reaper, command. `__init__.py` explains why.
+"""
 
 import os
 import resource
@@ -17,6 +20,7 @@ from stackpeek.api.supervisor.signals import (
 )
 from stackpeek.formats.messages import WARNING_PREFIX
 from stackpeek.isolation.connection import Connection
+from stackpeek.isolation.server import EXIT_SIGNAL
 from stackpeek.linux import own_processes, prctl, process_tree
 from stackpeek.linux.stderr import write_message
 
@@ -97,7 +101,7 @@ class _Front:
     def wait(self) -> int:
         """Return the command's exit status, or the negated signal that killed it."""
         while self._status is None:
-            connections = [c.number for c in (self._reaper, self._watcher) if c]
+            connections = [c.fd for c in (self._reaper, self._watcher) if c]
             left = self._terminate_at and self._terminate_at - time.monotonic()
             for number in self._signals.wait(connections, left):
                 self._on_signal(number)
@@ -178,7 +182,7 @@ class _Front:
         if self._terminate_at and self._watcher:  # the command was signalled directly
             self._watcher.poll(self._terminate_at - time.monotonic())
         helpers = [self._watcher_pid] if self._watcher_pid else []
-        process_tree.send_signals(helpers, signal.SIGIO)
+        process_tree.send_signals(helpers, EXIT_SIGNAL)
         if self._reaper:
             self._reaper.close()
             helpers.append(self._reaper_pid)

@@ -63,7 +63,7 @@ def execute(argv: Sequence[str], inherited: InheritedSignals) -> NoReturn:
     except (OSError, ValueError) as error:
         status = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_EXECUTE
         cause = getattr(error, "strerror", "its name is empty")
-        message = f"cannot run {argv[0]}: {cause}. Check the command after --."
+        message = f"cannot run {argv[0]}: {cause}. Check its name and your PATH."
         os.write(2, f"{ERROR_PREFIX}{printable(message)}\n".encode(errors="replace"))
     finally:
         os._exit(status)
@@ -113,7 +113,7 @@ class _Reaper:
         with suppress(EOFError):
             while True:
                 self._reap()
-                self._receive_signals([self._front.number], None)
+                self._receive_signals([self._front.fd], None)
                 while self._front.poll(0):
                     self._pass_on(self._front.receive())
         self._reap()

@@ -1,4 +1,7 @@
-"""The process that watches the command of `stackpeek run`, and takes its dumps."""
+"""The process that watches the command of `stackpeek run`, and takes its dumps.
+
+The process tree is front process, watcher, reaper, command. `__init__.py` explains why.
+"""
 
 import gc
 import math
@@ -51,7 +54,7 @@ def run(reaper_pid: int, front_pid: int, front: Connection, options: RunOptions)
         # Signals are meant for the command. Unlike SIG_IGN, a handler is not inherited by srun.
         for number in HANDLED - {signal.SIGCHLD}:
             signal.signal(number, lambda *_: None)
-        exit_with_parent(front.number)
+        exit_with_parent(front.fd)
         signal.pthread_sigmask(signal.SIG_SETMASK, [DUMP_REQUEST])
         process_tree.require_own_procfs()
         if not front.poll(0):
@@ -75,7 +78,7 @@ class _Watcher:
         self._announcer = Announcer(options.directory or watch_directory.DEFAULT_DIRECTORY)
         self._watch = HangWatch(options.seconds, DumpOptions())
         self._watch.next_check += min(self._watch.min_interval, _FIRST_CHECK_DELAY)
-        self._last_dump_at = math.inf
+        self._time_limit_dump_at = math.inf
         self._is_prepared = False
         gc.freeze()
 
@@ -98,8 +101,10 @@ class _Watcher:
         try:
             if not self._is_prepared:
                 self._prepare()
-            time.sleep(max(min(self._watch.next_check, self._last_dump_at) - time.monotonic(), 0))
-            if time.monotonic() >= self._last_dump_at:
+            time.sleep(
+                max(min(self._watch.next_check, self._time_limit_dump_at) - time.monotonic(), 0)
+            )
+            if time.monotonic() >= self._time_limit_dump_at:
                 self._dump_before_time_limit()
             elif self._is_suspended():
                 self._watch.skip()
@@ -123,7 +128,7 @@ class _Watcher:
 
             left = seconds_left()
             if 0 < left < math.inf:
-                self._last_dump_at = time.monotonic() + left - min(_TIME_LIMIT_LEAD, left / 2)
+                self._time_limit_dump_at = time.monotonic() + left - min(_TIME_LIMIT_LEAD, left / 2)
         if self._options.directory:
             watch_directory.check_directory(self._options.directory)
 
@@ -155,7 +160,7 @@ class _Watcher:
             signal.pause()
 
     def _dump_before_time_limit(self) -> None:
-        self._last_dump_at = math.inf
+        self._time_limit_dump_at = math.inf
         report = diagnose_targets(self._targets(), DumpOptions(), DEFAULT_DURATION)
         text = describe(report) if report.findings else ""
         self._announcer.announce(

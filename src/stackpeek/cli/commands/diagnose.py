@@ -70,7 +70,7 @@ def run(options: argparse.Namespace) -> int:
         )
     else:
         try:
-            report = diagnose_local(named, output.without_unshown(dump_options), options.duration)
+            report = diagnose_local(named, output.skip_hidden_lines(dump_options), options.duration)
         except BadFileError:
             raise
         except StackpeekError as error:

@@ -116,7 +116,7 @@ def _dump(named: Targets, options: argparse.Namespace, output: DumpOutput) -> in
         return output.show_remote(
             named, _get_dump_options(options), targets.get_cluster_options(options)
         )
-    dump_options = output.without_unshown(_get_dump_options(options))
+    dump_options = output.skip_hidden_lines(_get_dump_options(options))
     report = dump_local(named, dump_options, meanwhile=partial(_preload, named, output))
     status = output.show(report)
     if len(report.processes) == 1 and not (options.children or options.json):
@@ -167,11 +167,11 @@ def _watch(options: argparse.Namespace) -> int:
 
 
 def _save_dump(named: Targets, options: argparse.Namespace, stuck: "Stuck", path: str) -> None:
-    """Save the diagnosis or, if flags ask for what that cannot give, a new dump."""
-    is_special = options.repeat > 1 or options.stop == "all" or options.no_native or options.tasks
+    """Save the watcher's report, or a new dump for --repeat, --stop, --no-native or --tasks."""
+    needs_dump = options.repeat > 1 or options.stop == "all" or options.no_native or options.tasks
     try:
         output = DumpOutput(options, path)
-        status = _dump(named, options, output) if is_special else output.show(stuck.report)
+        status = _dump(named, options, output) if needs_dump else output.show(stuck.report)
         if status != console.FAILED:
             console.note(f"{stuck.headline}. See the dump with: stackpeek report {path}")
     except StackpeekError as error:

@@ -108,7 +108,7 @@ class SourceHandle:
         try:
             return self._worker.call(function, stall_timeout=self._timeout)
         except stackpeek.TimedOutError as error:
-            advice = "`stackpeek dump` can work from the process's memory alone."
+            advice = "`stackpeek dump` can work without opening the process's files."
             raise stackpeek.TimedOutError(f"{error} {advice}") from None
 
     def log_modules(self, paths: Iterable[str | None]) -> None:

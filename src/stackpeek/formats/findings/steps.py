@@ -2,6 +2,7 @@
 
 import posixpath
 
+from stackpeek.analysis.hangs.descriptors import is_epoll
 from stackpeek.analysis.own_code import first_after_fork, is_in_file, origin_of, own_frame
 from stackpeek.analysis.waiting_frames import waits_for_gpu
 from stackpeek.formats.locations import describe_frame
@@ -143,7 +144,7 @@ def describe_state(step: Step) -> str:
         return f"is blocked in {wait.syscall} on {wait.path}"
     peers = {peer.pid for descriptor in wait.descriptors for peer in descriptor.peers or ()}
     is_wake_up_only = len(wait.descriptors) == 1 and peers == {step.process.pid}
-    if is_wake_up_only and (wait.syscall or "").startswith("epoll"):
+    if is_wake_up_only and is_epoll(wait):
         return "waits in its event loop"
     listening = [d for d in wait.descriptors if d.state == "listening"]
     if listening or len(wait.descriptors) == 1:

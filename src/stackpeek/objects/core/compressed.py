@@ -23,7 +23,7 @@ def decompress_core(file: Descriptor, path: str, method: str) -> Descriptor:
     )
     try:
         with (
-            open(file.number, "rb", closefd=False) as source,
+            open(file.fd, "rb", closefd=False) as source,
             tempfile.TemporaryFile(dir=directory) as copy,
         ):
             _write_sparse(DECOMPRESSORS[method](source), copy.fileno(), path)

@@ -29,12 +29,12 @@ class CoreFile:
     def __init__(self, path: str) -> None:
         self.path = path
         self._file = open_user_path(path, _PATH_REMEDY)
-        self.mtime = os.fstat(self._file.number).st_mtime
+        self.mtime = os.fstat(self._file.fd).st_mtime
         if method := find_compression(self._file):
             from stackpeek.objects.core.compressed import decompress_core
 
             self._file = decompress_core(self._file, path, method)
-        self.size = os.fstat(self._file.number).st_size
+        self.size = os.fstat(self._file.fd).st_size
         elf = self._read_headers()
         self.architecture = BY_ELF_MACHINE[elf.machine]
         self.segments = sorted(elf.loads, key=lambda segment: segment.address)
@@ -88,7 +88,7 @@ class CoreFile:
 
     def _read_file(self, offset: int, size: int) -> bytes:
         size = min(size, self.size - offset, _MAX_READ_SIZE)
-        return os.pread(self._file.number, size, offset) if size > 0 else b""
+        return os.pread(self._file.fd, size, offset) if size > 0 else b""
 
     def segment_at(self, address: int) -> Segment | None:
         """Return the load segment that covers a virtual address, if any."""

@@ -28,12 +28,12 @@ class Archive:
     """A mapped zip file, and the uncompressed ELF files in it."""
 
     def __init__(self, file: Descriptor) -> None:
-        self._mapping = map_file(file, os.fstat(file.number).st_size)
+        self._mapping = map_file(file, os.fstat(file.fd).st_size)
         self.content = content = memoryview(self._mapping)
         self.members: list[Member] = []
         try:
             with (
-                open(file.number, "rb", closefd=False) as stream,
+                open(file.fd, "rb", closefd=False) as stream,
                 zipfile.ZipFile(stream) as zipped,
             ):
                 entries = zipped.infolist()

@@ -323,4 +323,4 @@ def map_file(file: Descriptor, size: int) -> _core.MappedFile:
     """Map the first `size` bytes of a file read-only. Raise NotElfError if it is empty."""
     if size == 0:
         raise NotElfError("is empty")
-    return _core.MappedFile(file.number, size)
+    return _core.MappedFile(file.fd, size)

@@ -143,7 +143,7 @@ class JitDump:
         self.path = path
         self.problem: str | None = None
         """Why the file is not used, as a phrase that follows its path."""
-        self.size_when_opened = os.fstat(file.number).st_size
+        self.size_when_opened = os.fstat(file.fd).st_size
         self._mapping = self._content = memoryview(b"")
         self._header = b""
         self._index = FunctionIndex(path, 0, None)
@@ -155,12 +155,12 @@ class JitDump:
 
     def _map(self) -> None:
         with suppress(OSError):
-            size = os.fstat(self.file.number).st_size if self.file.number >= 0 else 0
+            size = os.fstat(self.file.fd).st_size if self.file.fd >= 0 else 0
             if size > _MAX_FILE_SIZE:
                 self.problem = f"is larger than {_MAX_FILE_SIZE >> 30} GiB"
             elif size > len(self._content):
                 if size > len(self._mapping):  # with room to grow, as records keep old ones alive
-                    self._mapping = memoryview(_core.MappedFile(self.file.number, 2 * size))
+                    self._mapping = memoryview(_core.MappedFile(self.file.fd, 2 * size))
                 self._content = self._mapping[:size]
 
     def read(self, buffers: list[bytes]) -> list[FunctionIndex]:

@@ -38,15 +38,13 @@ class PerfMapFile:
 
     def lookup(self, addresses: list[int]) -> list[Entry | None]:
         """Read any new lines, and return the entry that covers each address."""
-        if self.file.number >= 0:
+        if self.file.fd >= 0:
             self._read_new_lines()
         return self._entries.lookup(addresses)
 
     def check_format(self) -> None:
         """Raise BadFileError if no line at the start of a user-named file is a perf map entry."""
-        lines = (
-            os.pread(self.file.number, _CHUNK_SIZE, 0).removeprefix(_BYTE_ORDER_MARK).split(b"\n")
-        )
+        lines = os.pread(self.file.fd, _CHUNK_SIZE, 0).removeprefix(_BYTE_ORDER_MARK).split(b"\n")
         count = sum(1 for line in lines if line.strip())
         if count and _core.PerfMap().add_lines(b"\n".join(lines) + b"\n") >= count:
             raise BadFileError(
@@ -61,28 +59,28 @@ class PerfMapFile:
         """
         entries, text = _core.PerfMap(), b"" if self._is_over_limit else self._read_chunk()
         entries.add_lines(text.removeprefix(_BYTE_ORDER_MARK) + b"\n")
-        is_fresh = time.time() - os.fstat(self.file.number).st_mtime < _CLOCK_SLACK
+        is_fresh = time.time() - os.fstat(self.file.fd).st_mtime < _CLOCK_SLACK
         return None if text and is_fresh else entries
 
     def finish(self) -> None:
         """Read the remaining lines and close the file. Lookups keep working."""
-        if self.file.number >= 0:
+        if self.file.fd >= 0:
             self._read_new_lines()
             self.file.close()
 
     def skip_existing_lines(self) -> None:
         """Ignore the file's present content, unless the file is later rewritten."""
         self._reset()
-        self._consumed = os.fstat(self.file.number).st_size
+        self._consumed = os.fstat(self.file.fd).st_size
         self._sample = self._read_sample()
 
     def _read_sample(self) -> bytes:
         """Read the first and last bytes of the part already parsed, to detect a rewrite."""
-        file, size = self.file.number, min(_SAMPLE_SIZE, self._consumed)
+        file, size = self.file.fd, min(_SAMPLE_SIZE, self._consumed)
         return os.pread(file, size, 0) + os.pread(file, size, self._consumed - size)
 
     def _read_chunk(self) -> bytes:
-        text = os.pread(self.file.number, _CHUNK_SIZE, self._consumed)
+        text = os.pread(self.file.fd, _CHUNK_SIZE, self._consumed)
         return text if b"\n" in text else text.replace(b"\r", b"\n")
 
     def _read_new_lines(self) -> None:
@@ -104,7 +102,7 @@ class PerfMapFile:
         self._sample = self._read_sample()
 
     def _exceeded_limit(self, unfinished: int) -> str | None:
-        if os.fstat(self.file.number).st_size > _MAX_FILE_SIZE:
+        if os.fstat(self.file.fd).st_size > _MAX_FILE_SIZE:
             return f"more than {_MAX_FILE_SIZE >> 30} GiB"
         if unfinished == _CHUNK_SIZE:
             return f"a line of more than {_CHUNK_SIZE >> 20} MiB"
@@ -144,7 +142,7 @@ class ProcessPerfMap:
             if self._current is None and not isinstance(error, FileNotFoundError):
                 self.unavailable_reason = f"{self.path} cannot be opened ({error.strerror})"
             return
-        info = os.fstat(file.number)
+        info = os.fstat(file.fd)
         # PIDs are reused, above all in a restarted container, and nobody deletes these files.
         if info.st_mtime < self._started - _CLOCK_SLACK:
             self.unavailable_reason = f"{self.path} is older than the process"
@@ -152,7 +150,7 @@ class ProcessPerfMap:
             self.unavailable_reason = f"{self.path} is larger than 2 GiB"
         elif not self._is_current(info):
             self._current, self.unavailable_reason = PerfMapFile(file, self.path, self._warn), None
-        self._head = os.pread(file.number, _SAMPLE_SIZE, 0)
+        self._head = os.pread(file.fd, _SAMPLE_SIZE, 0)
 
     def after_exec(self, root: Root | None, when: float = 0) -> "ProcessPerfMap":
         """Return the map for the program that the process runs after an exec at time `when`.
@@ -164,12 +162,12 @@ class ProcessPerfMap:
         successor.reopen(root)
         if current := successor._current:
             is_continued = self._head and successor._head.startswith(self._head)
-            if is_continued or os.fstat(current.file.number).st_mtime < when:
+            if is_continued or os.fstat(current.file.fd).st_mtime < when:
                 current.skip_existing_lines()
         return successor
 
     def _is_current(self, info: os.stat_result) -> bool:
-        number = self._current.file.number if self._current else -1
+        number = self._current.file.fd if self._current else -1
         return number >= 0 and os.path.samestat(info, os.fstat(number))
 
     def finish(self) -> None:

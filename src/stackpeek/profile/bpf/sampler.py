@@ -23,7 +23,7 @@ from stackpeek.profile import members
 from stackpeek.profile.bpf import program as bpf_program
 from stackpeek.profile.bpf import triggers
 from stackpeek.profile.bpf.clock import ClockJitter
-from stackpeek.profile.bpf.writer import FOREIGN_SAMPLES, LOST_SAMPLES, Maps
+from stackpeek.profile.bpf.writer import FOREIGN_SAMPLES, LOST_SAMPLES, MAX_PROCESSES, Maps
 from stackpeek.profile.interpreter import Interpreter
 from stackpeek.profile.programs import ProgramTracker
 from stackpeek.profile.settings import SamplingOptions, SamplingScope
@@ -85,6 +85,7 @@ class BpfSampler:
         self._cleared_counts = {LOST_SAMPLES: 0, FOREIGN_SAMPLES: 0}
         is_profile = options.event == "cpu"
         self._is_busy = True
+        self._peak_processes = 0
         self._drain_interval = _PROFILE_DRAIN_INTERVAL if is_profile else _TRACE_DRAIN_INTERVAL
         self._quiet_interval = (
             _QUIET_SAMPLES / options.rate if options.is_continuous and is_profile else 0
@@ -118,7 +119,7 @@ class BpfSampler:
         self._events.follow_all()
         self._poller = select.poll()
         for descriptor in self._events.descriptors:
-            self._poller.register(descriptor.number, select.POLLIN)
+            self._poller.register(descriptor.fd, select.POLLIN)
         self._programs.on_python = self._enable_sampling
         self._programs.on_go = self._set_go_offsets
         initial_pids = members.initial_pids(scope)
@@ -185,6 +186,8 @@ class BpfSampler:
         start = self._bytes_read()
         self._process(self._events.read())
         self._is_busy = self._bytes_read() - start > _BUSY_FILL * self._ring_size
+        followed = len(self._programs.by_pid) + len(self._deferred_forks)
+        self._peak_processes = max(self._peak_processes, followed)
         self._programs.do_periodic_work()
         if self._jitter:
             self._jitter.restart_if_due()
@@ -196,7 +199,7 @@ class BpfSampler:
         return int.from_bytes(consumer_page[:8], sys.byteorder)
 
     def _process(self, events: list[TaskEvent]) -> None:
-        """Apply the events, and count the samples between and after them."""
+        """Apply the events, and aggregate the samples between and after them."""
         forks, now = self._deferred_forks, self._events.read_until
         self._exited = {event.tid for event in events if event.kind == "exit"}
         ended = set()
@@ -272,7 +275,7 @@ class BpfSampler:
             self._awaiting_exec.discard(event.pid)
 
     def _drain(self, until: int) -> None:
-        """Count the samples up to the timestamp `until`, setting up each process that is new."""
+        """Aggregate the samples up to the timestamp `until`, setting up each new process."""
         while pid := self._aggregator.drain(*self._ring, until):
             if fork := self._deferred_forks.get(pid):
                 # While a child lives, its own memory may be needed to decode its Python frames.
@@ -302,6 +305,7 @@ class BpfSampler:
         return value - self._cleared_counts[offset]
 
     def clear_notes(self) -> None:
+        self._peak_processes = 0
         for offset in self._cleared_counts:
             self._cleared_counts[offset] += self._read_counter(offset)
 
@@ -311,6 +315,11 @@ class BpfSampler:
         if lost := self._read_counter(LOST_SAMPLES):
             notes.append(
                 f"{lost:,} samples were lost because they arrived faster than they were read"
+            )
+        if self._peak_processes > MAX_PROCESSES:
+            notes.append(
+                f"up to {self._peak_processes:,} processes ran at once, and BPF follows at most "
+                f"{MAX_PROCESSES:,}. The others have no samples, or no Python frames"
             )
         # The counter covers the whole machine. It is irrelevant to a profile of given PIDs, since
         # those processes and their children are always inside our PID namespace.
@@ -322,7 +331,7 @@ class BpfSampler:
         return notes
 
     def stop(self) -> None:
-        """Stop sampling, and count the samples that remain in the ring buffer."""
+        """Stop sampling, and aggregate the samples that remain in the ring buffer."""
         self._detach()
         self.advance(0)
 

@@ -74,7 +74,7 @@ def _find_function(
     for path, open_file, inode in _candidate_files(space, library):
         with suppress(OSError, StackpeekError):
             descriptor = open_file()
-            if inode not in (None, os.fstat(descriptor.number).st_ino):
+            if inode not in (None, os.fstat(descriptor.fd).st_ino):
                 continue
             binary: FileBinary = context.cache.load(descriptor)
             file = ObjectFile(path, binary, space.view.root, context, Origin("root"))

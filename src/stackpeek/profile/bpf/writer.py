@@ -30,7 +30,7 @@ MAX_NEW_CODES = 64  # in one sample; later samples send the rest
 HOLDS_GIL, IS_TRUNCATED, HAS_REGISTERS = 1, 2, 4
 NO_WAKEUP = 1
 _MAX_NAMESPACES = 8
-_MAX_PROCESSES = 1 << 14
+MAX_PROCESSES = 1 << 14
 
 
 class Record:
@@ -88,7 +88,7 @@ class Maps(NamedTuple):
     def create(cls, cpus: int, ring_size: int) -> "Maps":
         """Create the maps, with `ring_size` bytes for the ring buffer."""
         return cls(
-            Map.create(bpf.HASH, 4, len(NO_PYTHON_OFFSETS), _MAX_PROCESSES),
+            Map.create(bpf.HASH, 4, len(NO_PYTHON_OFFSETS), MAX_PROCESSES),
             Map.create(bpf.RINGBUF, 0, 0, ring_size),
             Map.create(bpf.ARRAY, 4, 16, 1),
             Map.create(bpf.ARRAY, 4, Record.MAX_SIZE - Scratch.is_busy.offset, cpus),

@@ -56,7 +56,7 @@ class SamplerContext:
         """The errno for each PID whose threads cannot be stopped."""
         self.dropped_samples = 0
         """The number of samples that may have been in a library that was replaced."""
-        self.protected_samples = 0
+        self.unstopped_samples = 0
         """The number of samples without a stop, because one might have disturbed a system call."""
         self._stops_allowed = bpf is None and options.may_stop
         retryable = syscalls.retryable_syscalls(architecture)

@@ -49,7 +49,7 @@ class PolledProcess:
 
     def _create_copier(self, mappings: list[Mapping]) -> None:
         ends = sorted({self.stack_top + 1, *(mapping.end for mapping in mappings)})
-        self.copier = _core.Copier(self.memory.file.number, ends, self.code.native)
+        self.copier = _core.Copier(self.memory.file.fd, ends, self.code.native)
 
     @property
     def is_unloading(self) -> bool:
@@ -121,12 +121,12 @@ class ForkDetector:
 
         The C++ sampling loop uses them to detect forks. None if the last PID is unknown.
         """
-        return (self._loadavg.number, f" {self._last_pid}\n") if self._last_pid else None
+        return (self._loadavg.fd, f" {self._last_pid}\n") if self._last_pid else None
 
     def poll(self) -> bool:
         """Return whether a thread or process may have been created since the last poll."""
         previous = self._last_pid
-        self._last_pid = int(os.pread(self._loadavg.number, 128, 0).split()[4])
+        self._last_pid = int(os.pread(self._loadavg.fd, 128, 0).split()[4])
         # A container's emulated /proc/loadavg may always show 0.
         return previous != self._last_pid or not previous
 
@@ -134,5 +134,5 @@ class ForkDetector:
 def all_pids() -> set[int]:
     """Return the PIDs of all visible processes except stackpeek's own."""
     with open_path("/proc") as directory:
-        pids = {int(name) for name in os.listdir(directory.number) if name.isdigit()}
+        pids = {int(name) for name in os.listdir(directory.fd) if name.isdigit()}
     return pids - own_processes.pids()

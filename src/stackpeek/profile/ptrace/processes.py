@@ -1,6 +1,7 @@
 """Keep the set of processes that are sampled through /proc and ptrace, and sample each in turn.
 
 New processes and threads are added by periodic scans, and exited ones are removed.
+`context.programs` tracks the mapped code of each process across fork, mmap and exec.
 """
 
 import time
@@ -48,7 +49,7 @@ class SampledProcesses:
 
     @property
     def may_scan(self) -> bool:
-        """Whether another scan would keep scanning within its fraction of the time."""
+        """Whether a scan is allowed now. They are spaced to limit their CPU time."""
         return time.monotonic() >= self.next_scan_time
 
     def scan(self, find_processes: Callable[[], set[int]]) -> None:
@@ -100,30 +101,30 @@ class SampledProcesses:
                 f"{dropped:,} samples were dropped because a library was unloaded while they were "
                 "taken"
             )
-        if protected := self._context.protected_samples:
+        if unstopped := self._context.unstopped_samples:
             notes.append(
-                f"{protected:,} samples have no native frames, because a stop could have cut a "
-                "long read or write short. The BPF sampler has no such limit"
+                f"{unstopped:,} samples have no native frames, because a ptrace stop could have "
+                "caused a short read or write. The BPF sampler has no such limit"
             )
         return notes + self._timer.notes()
 
     def clear_notes(self) -> None:
         context = self._context
-        context.dropped_samples = context.protected_samples = 0
+        context.dropped_samples = context.unstopped_samples = 0
         for pid in context.stop_errors.keys() - self.samplers.keys():
             del context.stop_errors[pid]
         self._timer.clear_notes()
 
     def end_batch(self) -> None:
-        """Count the pending samples, and keep no stack ID."""
+        """Flush the pending samples, and drop cached stack IDs, which the next batch reuses."""
         self._flush(ThreadSampler.end_batch)
 
     def stop(self) -> None:
-        """Count the pending samples, and the waits that could not be read."""
+        """Flush the pending samples. Blocked time whose stack was never read gets no stack."""
         self._flush(lambda sampler: sampler.finish(has_exited=False))
 
-    def _flush(self, count: Callable[[ThreadSampler], None]) -> None:
-        """Reread every memory map, and then call `count` with that process's sampler."""
+    def _flush(self, flush: Callable[[ThreadSampler], None]) -> None:
+        """Reread every memory map, and then call `flush` with that process's sampler."""
         self._context.must_detach = False
-        self.for_each(count, float("inf"))
+        self.for_each(flush, float("inf"))
         self._context.programs.do_periodic_work()

@@ -2,6 +2,7 @@
 
 The ptrace sampler is the fallback where BPF is unavailable. Both take samples at the ticks of a
 timer. The fast loop is a C++ loop that samples running threads without calling into Python.
+`context.programs` tracks the mapped code of each process across fork, mmap and exec.
 """
 
 import time
@@ -34,11 +35,11 @@ class _ProcfsSampler:
         self._processes.clear_notes()
 
     def end_batch(self) -> None:
-        """Count the samples that are still pending, and keep no stack ID."""
+        """Flush the pending samples, and drop cached stack IDs, which the next batch reuses."""
         self._processes.end_batch()
 
     def stop(self) -> None:
-        """Count the samples that are still pending."""
+        """Flush the pending samples to the aggregator."""
         self._processes.stop()
 
 

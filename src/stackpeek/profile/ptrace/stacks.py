@@ -145,7 +145,7 @@ class StackReader:
                     if error != errno.EPERM:
                         raise
             else:
-                context.protected_samples += 1
+                context.unstopped_samples += 1
         target = self.describe(thread)
         label = (
             [] if thread.python_state else [context.intern_kernel_stack((_NOT_STOPPED,), "running")]

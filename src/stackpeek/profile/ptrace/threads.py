@@ -102,20 +102,20 @@ class ThreadSampler:
         self._pending.clear()
 
     def finish(self, has_exited: bool) -> None:
-        """Count all the time that is still unaccounted for."""
+        """Add the time since each thread's last sample to the profile."""
         for thread in self.threads.values():
             self._finish_thread(thread, has_exited)
         self._commit_samples()
 
     def end_batch(self) -> None:
-        """Count the time up to now, and keep no stack ID. Sampling can go on afterwards."""
+        """Flush the samples up to now, and drop cached stack IDs. Sampling can go on."""
         for thread in self.threads.values():
             self._add(thread, *thread.end_batch(self._timer.tick))
         self._stacks.forget_stack_ids()
         self._commit_samples()
 
     def _finish_thread(self, thread: SampledThread, has_exited: bool) -> None:
-        """Count a thread's time since its last sample. If it has exited, it had half on average."""
+        """Add a thread's time since its last sample, or half of that if it exited meanwhile."""
         weight = thread.take_weight(self._timer.tick)
         self._add(thread, thread.blocked_stack, weight // 2 if has_exited else weight)
         thread.blocked_stack = None
@@ -172,7 +172,7 @@ class ThreadSampler:
     def busy_threads(self) -> list[BusyThread]:
         """Return the threads that the fast loop should sample at every tick."""
         return [
-            BusyThread(self, tid, self._stacks.describe(thread), thread.syscall_file.number)
+            BusyThread(self, tid, self._stacks.describe(thread), thread.syscall_file.fd)
             for tid, thread in self.threads.items()
             if thread.syscall_file
         ]
@@ -288,7 +288,7 @@ class ThreadSampler:
         return thread.take_weight(timer.tick)
 
     def _give_up_on_unread_waits(self, thread: SampledThread, before: float) -> None:
-        """Count the waits that have been unread since that time, without their stacks."""
+        """Add the blocked time whose stack has not been read since `before`, without a stack."""
         context, pid = self._context, self._process.pid
         for call_site, (since, weight) in list(thread.unread_waits.items()):
             if since < before:
@@ -308,6 +308,6 @@ class ThreadSampler:
 def _reread(file: Descriptor | None) -> bytes | None:
     """Read an open file of a thread from its start. Return None if the thread has exited."""
     try:
-        return os.pread(file.number, 256, 0) if file else None
+        return os.pread(file.fd, 256, 0) if file else None
     except OSError:
         return None

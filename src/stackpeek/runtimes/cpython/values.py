@@ -113,7 +113,8 @@ class _ValueFormatter:
             text = text.removeprefix("b") if is_python_2 else text
         else:
             text = ("u" if is_python_2 else "") + repr(objects.string(address, _MAX_TEXT_LENGTH))
-        return text + "..." if objects.first_member(address) > _MAX_TEXT_LENGTH else text
+        length = objects.first_member(address)  # ob_size, or the length of a str
+        return text + "..." if length > _MAX_TEXT_LENGTH else text
 
     def _container(self, address: int, kind: str, containers: tuple[int, ...]) -> str:
         opening, closing = _BRACKETS[kind]

@@ -69,7 +69,7 @@ class GoFrames:
         self._goroutine = _member(thread, offsets.current)
         self._system_sp = _member(_member(thread, layout.M_SYSTEM), layout.G_SAVED_SP)
 
-    def describe(self, address: int, is_return: bool) -> bytes:
+    def cfi_at(self, address: int, is_return: bool) -> bytes:
         """Return a .debug_frame section for a virtual address, or b"" to leave it to inference.
 
         `is_return` says that the address is the last byte of a call.

@@ -35,10 +35,12 @@ _USE_COUNT = 8
 
 
 class RecordedGroup(NamedTuple):
-    """The flight recorder's data on one process group. The fields are those of `ProcessGroup`."""
+    """The flight recorder's data on one process group."""
 
     enqueued: int
+    """The sequence number of the last collective that the rank has entered."""
     completed: int
+    """The sequence number up to which all collectives have ended."""
     entries: tuple[Collective, ...]
     """The entries. Their `peer` is a rank within the group, not a global rank."""
     pending: int

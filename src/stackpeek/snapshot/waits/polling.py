@@ -34,7 +34,10 @@ class EnclosingLoop(NamedTuple):
 
 
 def find_loop(frames: Sequence[FrameValues]) -> EnclosingLoop | None:
-    """Return the innermost loop of the last few frames, other than the standard library's own."""
+    """Return the innermost loop in the innermost few Python frames, or None without their source.
+
+    Frames of wait code, as in `threading` and `queue`, are skipped.
+    """
     outer = [values for values in frames if not _is_library_wait(values)]
     for values in outer[: -_MAX_FRAMES_SEARCHED - 1 : -1]:
         if values.source is None:
@@ -47,7 +50,7 @@ def find_loop(frames: Sequence[FrameValues]) -> EnclosingLoop | None:
 
 
 def _is_library_wait(values: FrameValues) -> bool:
-    """Return whether a frame is in a blocking module, or in one without source like `os.path`."""
+    """Return whether a frame is library wait code, or is in a frozen module like `os.path`."""
     frame = values.frame
     is_frozen = (frame.file or "").startswith("<frozen ") and "importlib" not in (frame.file or "")
     return is_frozen or is_native_or_blocking(frame) or is_in_file(frame, "asyncio/tasks.py")

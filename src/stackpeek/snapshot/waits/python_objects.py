@@ -18,7 +18,7 @@ _MAX_FAILED_SEARCHES = 100
 MAX_SECONDS = 1e18  # JSON has no infinity
 
 
-class _Executors(NamedTuple):
+class _FutureWorkers(NamedTuple):
     """The threads and worker processes on which a future of a pool depends."""
 
     tids: list[int]
@@ -146,7 +146,7 @@ class ObjectWaitReader:
         workers: list[int] | None = None
         for future in futures:
             self.addresses[hex(future)] = future
-            tids, pids, is_queued = self._pool_futures.get(future, _Executors([]))
+            tids, pids, is_queued = self._pool_futures.get(future, _FutureWorkers([]))
             if members := holders.pool_members(heap, future):
                 tids, pids = [stacks.tid_by_ident.get(ident, 0) for ident in members[0]], members[1]
             for tid in filter(None, tids):
@@ -158,18 +158,18 @@ class ObjectWaitReader:
         return awaited._replace(parts=tuple(map(hex, futures)), processes=processes)
 
     @cached_property
-    def _pool_futures(self) -> dict[int, _Executors]:
+    def _pool_futures(self) -> dict[int, _FutureWorkers]:
         """Map each future of an executor to those who run it, or will."""
         heap, stacks = self._heap, self.stacks
-        found: dict[int, _Executors] = {}
+        found: dict[int, _FutureWorkers] = {}
         workers_by_queue: dict[int, list[int]] = {}
         for tid in stacks.threads:
             frames = stacks.of_thread(tid)
-            found |= dict.fromkeys(holders.running_futures(heap, frames), _Executors([tid]))
+            found |= dict.fromkeys(holders.running_futures(heap, frames), _FutureWorkers([tid]))
             futures, pids = holders.process_pool(heap, frames)
-            found |= dict.fromkeys(futures, _Executors([tid], pids))
+            found |= dict.fromkeys(futures, _FutureWorkers([tid], pids))
             workers_by_queue.setdefault(holders.work_queue(frames), []).append(tid)
         for queue, tids in workers_by_queue.items():
-            waiting = _Executors(tids, is_queued=True)
+            waiting = _FutureWorkers(tids, is_queued=True)
             found = dict.fromkeys(holders.queued_futures(heap, queue), waiting) | found
         return found

@@ -162,7 +162,7 @@ def _first_mount_id(directory: str) -> bytes | None:
     """
     try:
         with open_path(f"{directory}/mountinfo") as table:
-            return os.read(table.number, 16).partition(b" ")[0]
+            return os.read(table.fd, 16).partition(b" ")[0]
     except OSError:
         return None
 

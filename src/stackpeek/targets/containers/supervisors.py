@@ -170,7 +170,7 @@ def _read_json(supervisor: Supervisor, path: str) -> dict[str, Any]:
         closing(Root(f"{supervisor.directory}/root")) as root,
         root.open(path) as file,
     ):
-        if isinstance(document := json.loads(os.read(file.number, _MAX_JSON_SIZE)), dict):
+        if isinstance(document := json.loads(os.read(file.fd, _MAX_JSON_SIZE)), dict):
             return document
     return {}
 
