@@ -24,7 +24,6 @@ from stackpeek.linux.memory import Memory
 from stackpeek.linux.root import Root, file_identity
 from stackpeek.model.symbols import Reason
 from stackpeek.objects.context import SymbolContext
-from stackpeek.objects.debug import search
 from stackpeek.objects.elf.binary import Binary, FileBinary
 from stackpeek.objects.elf.headers import Elf, NotElfError
 from stackpeek.objects.object_file import IdentityProof, MissCause, ObjectFile, Origin, Route
@@ -128,6 +127,8 @@ class _FileSearch:
         if self._context.libraries is not None:
             for candidate in self._context.libraries.candidates(self._path):
                 yield "library-dir", partial(candidate.root.open, candidate.path)
+        from stackpeek.objects.debug import search
+
         build_id = self._image_binary.elf.build_id if self._image_binary else None
         names = [search.build_id_path(build_id)] if build_id else []
         for candidate in search.in_host_directories(

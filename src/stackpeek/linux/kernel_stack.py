@@ -14,11 +14,11 @@ from stackpeek.model.process import Frame
 
 # A line of /proc/PID/stack: "[<0>] function+0x1f/0x40 [module]"
 _STACK_LINE = re.compile(r"\] (\w[\w.]*)\+\S+(?: \[(\w+))?")
-# The entry and scheduler functions that appear in every stack.
-_ENTRY_OR_SCHEDULER = re.compile(
-    r"entry_\w+|do_syscall_\w+|x64_sys_call|(asm_)?exc_\w+|ret_from_\w+"
-    r"|el0\w+|do_el0_svc|invoke_syscall|__switch_to|_*schedule\w*"
-    r"|__(x64|arm64|se|do)_sys_\w+|ksys_\w+"
+# The prefixes of the entry and scheduler functions that appear in every stack.
+_ENTRY_OR_SCHEDULER = (
+    *("entry_", "do_syscall_", "x64_sys_call", "exc_", "asm_exc_", "ret_from_"),
+    *("el0", "do_el0_svc", "invoke_syscall", "__switch_to", "schedule", "_schedule", "__schedule"),
+    *("__x64_sys_", "__arm64_sys_", "__se_sys_", "__do_sys_", "ksys_"),
 )
 
 
@@ -52,5 +52,5 @@ class KernelStackReader:
 def kernel_frame(symbol: str, module: str) -> Frame:
     """Return the frame for a kernel symbol. `module` is empty for code in the kernel image."""
     name = symbol.partition(".")[0]  # drop compiler suffixes such as .constprop.0
-    is_plumbing = bool(_ENTRY_OR_SCHEDULER.fullmatch(name))
+    is_plumbing = name.startswith(_ENTRY_OR_SCHEDULER)
     return Frame("kernel", name, module=module or "kernel", plumbing=is_plumbing)

@@ -7,7 +7,7 @@ the binary. This module also opens the binaries that the user names by path.
 import os
 from collections.abc import Callable
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from stackpeek import _core
 from stackpeek.errors import BadFileError
@@ -15,9 +15,11 @@ from stackpeek.linux.descriptor import Descriptor
 from stackpeek.linux.root import Root, open_regular
 from stackpeek.model.symbols import Reason
 from stackpeek.objects.context import SymbolContext
-from stackpeek.objects.debug.info import DebugInfo
 from stackpeek.objects.elf.binary import Binary
 from stackpeek.objects.elf.headers import ET_DYN, ET_EXEC, ET_REL, NotElfError
+
+if TYPE_CHECKING:
+    from stackpeek.objects.debug.info import DebugInfo
 
 Route = Literal[
     "map_files", "exe", "root", "host", "library-dir", "debug-dir", "debuginfod", "memory", "given"
@@ -73,12 +75,14 @@ class ObjectFile:
         self._context = context
         self._reported: set[str] = set()
 
-    def _find_debug_info(self, download: bool) -> DebugInfo:
+    def _find_debug_info(self, download: bool) -> "DebugInfo":
+        from stackpeek.objects.debug.info import DebugInfo
+
         path = os.path.realpath(self.path) if self.origin.route == "given" else self.path
         return DebugInfo(self.binary, path, self._root, self._context, download)
 
     @cached_property
-    def debug(self) -> DebugInfo:
+    def debug(self) -> "DebugInfo":
         """Return the debug information, which is searched for on first use."""
         return self._find_debug_info(download=True)
 

@@ -18,7 +18,7 @@ _MAX_COMPILED_SOURCE_SIZE = 64 << 20
 _CLOCK_TICK = 0.01
 _INSTALL_SECONDS = 10  # an installer writes the files of a package in any order
 _MAX_LINE_LENGTH = 1000
-_CODING = re.compile(rb"(?:[^\n]*\n)??[ \t\f]*#[^\n]*?coding[:=][ \t]*([-\w.]+)")  # PEP 263
+_CODING = rb"(?:[^\n]*\n)??[ \t\f]*#[^\n]*?coding[:=][ \t]*([-\w.]+)"  # PEP 263
 
 
 class SourceFiles:
@@ -57,8 +57,9 @@ class SourceFiles:
         """Return all lines of a file, undecoded and with their indentation. [] if it is missing."""
         if path not in self._files:
             content = self._read(path).removeprefix(b"\xef\xbb\xbf")
-            coding = _CODING.match(content)
-            self._files[path] = content.splitlines(), coding[1].decode() if coding else "utf-8"
+            lines = content.splitlines()
+            coding = re.match(_CODING, content) if b"coding" in b"".join(lines[:2]) else None
+            self._files[path] = lines, coding[1].decode() if coding else "utf-8"
         return self._files[path][0]
 
     def is_newer(self, path: str) -> bool:

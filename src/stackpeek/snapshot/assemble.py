@@ -17,7 +17,6 @@ from stackpeek.snapshot.thread_builder import ThreadBuilder
 from stackpeek.snapshot.thread_reader import RawThread
 from stackpeek.snapshot.waits.threads import add_waits
 from stackpeek.symbolize.modules import describe_mapped_modules
-from stackpeek.symbolize.process import symbolize_process
 
 if TYPE_CHECKING:
     from stackpeek.model.collectives import Collectives
@@ -54,8 +53,11 @@ def assemble_process(
     thread_names = runtime.thread_names() if runtime else {}
     raw_tasks = read_tasks(target, options) if raw_tasks is None else raw_tasks
     addresses = [frame.instruction for raw in raw_threads.values() for frame in raw.walk.frames]
-    symbols: dict[int, Symbol | Miss]
-    symbols = dict(zip(addresses, symbolize_process(space, addresses), strict=True))
+    symbols: dict[int, Symbol | Miss] = {}
+    if addresses:
+        from stackpeek.symbolize.process import symbolize_process
+
+        symbols.update(zip(addresses, symbolize_process(space, addresses), strict=True))
     symbols.update(unreliable)
 
     for warning in explain_other_pythons(space, target.memory, python) if python else ():

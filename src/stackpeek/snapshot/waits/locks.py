@@ -15,7 +15,6 @@ from stackpeek.runtimes.cpython.frames import FrameDecoder
 from stackpeek.runtimes.cpython.objects import UnreadableError
 from stackpeek.runtimes.cpython.runtime import Runtime
 from stackpeek.snapshot.thread_reader import RawThread
-from stackpeek.symbolize.process import symbolize_process
 
 _FUTEX_WAIT, _FUTEX_LOCK_PI, _FUTEX_WAIT_BITSET, _FUTEX_LOCK_PI2 = 0, 6, 9, 13
 _FUTEX_COMMAND_MASK, _FUTEX_PRIVATE_FLAG = 0x7F, 0x80
@@ -165,6 +164,8 @@ class LockReader:
         return wait._replace(lock=AwaitedLock("futex", address, shared=shared))
 
     def _read_mutex(self, address: int, owner_ns_tid: int | None) -> AwaitedLock:
+        from stackpeek.symbolize.process import symbolize_process
+
         (symbol,) = symbolize_process(self._space, [address])
         mapping = self._space.mapping_at(address)
         # A mapped file that is not a program or library is taken to be shared memory.
