@@ -11,6 +11,7 @@ namespace {
 
 // Leaf functions keep data below the stack pointer, and epilogues leave saved registers there.
 constexpr uint64_t kRedZone = 128;
+constexpr uint64_t kPageSize = 4096;
 
 // How much to copy of the objects that a frame refers to.
 constexpr uint64_t kTextBytes = 384;
@@ -30,15 +31,14 @@ class BlockCache {
         while (bytes.size() < size) {
             const uint64_t next = address + bytes.size();
             const uint64_t offset = next % kBlockSize;
-            const auto [block, added] = blocks_.try_emplace(next - offset);
-            if (added) {
-                block->second.resize(kBlockSize);
-                block->second.resize(memory_(block->first, block->second.data(), kBlockSize));
+            if (blocks_.count(next - offset) == 0) {
+                load(next - offset, offset + size - bytes.size());
             }
-            if (block->second.size() != kBlockSize) {
+            const std::string& block = blocks_.at(next - offset);
+            if (block.size() != kBlockSize) {
                 break;
             }
-            bytes.append(block->second, offset, size - bytes.size());
+            bytes.append(block, offset, size - bytes.size());
         }
         return bytes;
     }
@@ -59,6 +59,17 @@ class BlockCache {
     }
 
   private:
+    // Reads the block at `start`, and in the same call the next ones in its page that are wanted.
+    void load(uint64_t start, uint64_t wanted) {
+        std::array<char, kPageSize> buffer{};
+        const uint64_t size = std::min((wanted + kBlockSize - 1) / kBlockSize * kBlockSize,
+                                       kPageSize - (start % kPageSize));
+        const Bytes bytes(buffer.data(), memory_(start, buffer.data(), size));
+        for (uint64_t at = 0; at == 0 || at < bytes.size(); at += kBlockSize) {
+            blocks_.try_emplace(start + at, bytes.substr(at, kBlockSize));
+        }
+    }
+
     const ReadMemory& memory_;
     std::unordered_set<uint64_t> objects_;
     std::unordered_map<uint64_t, std::string> blocks_;

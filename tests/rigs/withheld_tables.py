@@ -50,7 +50,7 @@ def walk_pairs(pid, count):
         if space.refresh() or walkers is None:
             walkers = StackWalker(space, X86_64), _without_tables(space)
             capturer = LiveCapturer(
-                process, space.memory, space.mappings, X86_64, options, False, lock
+                process, space.memory, space.mappings, X86_64, options, False, lock, {}
             )
         for tid in process.thread_ids():
             is_running = (status := process.thread_status(tid)) and status.state == "R"

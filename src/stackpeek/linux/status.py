@@ -18,11 +18,13 @@ class Status:
 
     def __init__(self, path: str, relative_to: Descriptor | None = None) -> None:
         # The kernel escapes newlines in the name, so a thread cannot forge a field.
-        self._text = "\n" + os.fsdecode(read_file(path, relative_to))
+        self._text = "\n" + os.fsdecode(read_file(path, relative_to)) + "\n"
 
     def field(self, key: str) -> str:
         """Return the text of a field, or "" if the file has no such field."""
-        return self._text.partition(f"\n{key}:\t")[2].partition("\n")[0]
+        if (start := self._text.find(label := f"\n{key}:\t")) < 0:
+            return ""
+        return self._text[start + len(label) : self._text.find("\n", start + 1)]
 
     def numbers(self, key: str) -> list[int]:
         """Return the integers in a field, such as the four of Uid."""

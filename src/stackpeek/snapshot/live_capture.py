@@ -25,7 +25,7 @@ from stackpeek.snapshot.options import SnapshotOptions
 from stackpeek.unwind.capture import Capture, CapturePlan, CopiedMemory, capture_from_registers
 
 _STOP_TIMEOUT = 1.0
-_MAX_BLOCKED_ATTEMPTS = 3
+_MAX_BLOCKED_ATTEMPTS = 4
 _LONG_SYSCALL_CPU_SECONDS = 0.02
 _LONG_SYSCALL_TIMEOUT = 0.5
 
@@ -45,7 +45,11 @@ class LiveCapturer:
         options: SnapshotOptions,
         is_frozen: bool,
         lock: CaptureLock,
+        statuses: dict[int, Status],
     ) -> None:
+        """`statuses` are those of the threads, by ID, if the caller has read them recently."""
+        self._earlier_statuses = dict(statuses)
+        self._blocks: dict[int, tuple[int, bytes]] = {}
         self._process = process
         self._architecture = architecture
         self._memory = memory  # keeps open the descriptor that the copier borrows
@@ -92,7 +96,7 @@ class LiveCapturer:
     def _capture_blocked(self, tid: int, plan: CapturePlan) -> Capture | None:
         """Capture a blocked thread without a stop. Return None if it is running or has exited."""
         process, architecture = self._process, self._architecture
-        before = process.thread_status(tid)
+        before = self._earlier_statuses.pop(tid, None) or process.thread_status(tid)
         for _ in range(_MAX_BLOCKED_ATTEMPTS):
             syscall = syscalls.read_blocked_syscall(process, tid, architecture)
             if before is None or syscall is None:
@@ -154,10 +158,18 @@ class LiveCapturer:
         kernel_frames: tuple[Frame, ...],
     ) -> Capture:
         registers = syscall.registers(self._architecture)
+        copy = copy._replace(snapshot=list(map(self._share_block, copy.snapshot)))
         state = status.state.replace("R", "S")
         return Capture(
             status.ids[-1], status.name, state, syscall, copy, registers, syscall.pc, kernel_frames
         )
+
+    def _share_block(self, block: tuple[int, bytes]) -> tuple[int, bytes]:
+        """Return an equal block that another thread's copy has. Most are of shared code objects."""
+        if (known := self._blocks.get(block[0])) == block:
+            return known
+        self._blocks[block[0]] = block
+        return block
 
     def _capture_running(self, tid: int, plan: CapturePlan, reason: str) -> Capture | None:
         """Copy only the Python frames of a running thread, which may change during the copy.

@@ -81,7 +81,7 @@ def dump_process(
         timestamp = format_timestamp(time.time())
         walker = StackWalker(space, architecture)
         capturer = LiveCapturer(
-            process, memory, space.mappings, architecture, options, is_frozen, lock
+            process, memory, space.mappings, architecture, options, is_frozen, lock, statuses
         )
         raw_threads = ThreadReader(capturer, walker, memory, runtime, options).read(states)
         unreliable = _find_remapped_addresses(raw_threads, walker)

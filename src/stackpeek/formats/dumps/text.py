@@ -194,6 +194,7 @@ def _task_sections(tasks: Sequence[Task], style: Style) -> Iterator[list[str]]:
 
 def _miss_reasons(process: Process, style: Style) -> list[str]:
     """Return the distinct reasons why the frames that are shown have no name."""
-    frames = (frame for t in process.threads for frame in shown_frames(t.frames, style, False))
+    stacks = (t.frames for t in process.threads if any(frame.miss for frame in t.frames))
+    frames = (frame for stack in stacks for frame in shown_frames(stack, style, False))
     misses = filter(None, (frame.miss for frame in frames))
     return list(dict.fromkeys(f"{miss.reason}: {miss.detail}" for miss in misses))

@@ -1,6 +1,7 @@
 """Read CPython code objects from another process: their names, line numbers and variables."""
 
 from functools import cached_property
+from itertools import starmap
 from typing import NamedTuple
 
 from stackpeek.model.process import Frame
@@ -156,18 +157,25 @@ class CodeCache:
     """
 
     def __init__(self) -> None:
-        self._known: dict[int, tuple[Code, list[tuple[int, int, bytes]]]] = {}
+        self._known: dict[int, tuple[Code, list[tuple[int, int]], list[bytes]]] = {}
+        """Each code object, the (address, size) ranges that it was read from, and their bytes."""
 
     def get(self, objects: ObjectReader, address: int) -> Code:
         """Return the code object at `address`, from the cache if all its bytes are unchanged."""
-        code, reads = self._known.get(address, (None, []))
-        if code is None or any(objects.read(start, size) != data for start, size, data in reads):
-            reads = []
+        code, ranges, contents = self._known.get(address, (None, [], []))
+        if code is None or list(starmap(objects.read, ranges)) != contents:
+            ranges, contents = [], []
 
             def read(start: int, size: int) -> bytes:
-                reads.append((start, size, objects.read(start, size)))
-                return reads[-1][2]
+                data = objects.read(start, size)
+                if ranges and sum(ranges[-1]) == start:  # a string's text follows its header
+                    ranges[-1] = ranges[-1][0], ranges[-1][1] + size
+                    contents[-1] += data
+                else:
+                    ranges.append((start, size))
+                    contents.append(data)
+                return data
 
             code = Code(objects.with_memory(read), address)
-            self._known[address] = code, reads
+            self._known[address] = code, ranges, contents
         return code.copy_with_reader(objects)

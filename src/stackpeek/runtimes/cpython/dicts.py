@@ -10,12 +10,15 @@ Items = Iterator[tuple[int, int]]
 """Pairs of the address of a key and the address of its value."""
 
 _GENERAL_KEYS = 0  # DICT_KEYS_GENERAL: each entry starts with a hash
+_VALUE_ENTRY = struct.Struct("<Q")
 _HASHED_ENTRY, _PLAIN_ENTRY = struct.Struct("<8xQQ"), struct.Struct("<QQ")
 _ENTRIES_PER_READ = 256
 _last_positions: dict[str, int] = {}
 
 
-def _entries(objects: ObjectReader, start: int, count: int, entry: struct.Struct) -> Items:
+def _entries(
+    objects: ObjectReader, start: int, count: int, entry: struct.Struct
+) -> Iterator[tuple[int, ...]]:
     """Yield a table's entries, read in batches: most callers need only the first few of many."""
     for first in range(0, min(count, MAX_ITEMS), _ENTRIES_PER_READ):
         size = min(count - first, _ENTRIES_PER_READ) * entry.size
@@ -48,11 +51,11 @@ def _items_from_keys(objects: ObjectReader, keys: int, values: int) -> Items:
         entry = _HASHED_ENTRY if header[layout.keys_kind] == _GENERAL_KEYS else _PLAIN_ENTRY
         index_size = 1 << header[layout.keys_size]
     start, count = keys + layout.keys_indices + index_size, word(header, layout.keys_count)
-    for index, (key, value) in enumerate(_entries(objects, start, count, entry)):
-        if values:
-            value = objects.read_number(values + layout.values_items + 8 * index)
-        if key and value:
-            yield key, value
+    pairs = _entries(objects, start, count, entry)
+    if values:
+        rows = _entries(objects, values + layout.values_items, count, _VALUE_ENTRY)
+        pairs = ((key, value) for (key, _), (value,) in zip(pairs, rows, strict=False))
+    yield from ((key, value) for key, value in pairs if key and value)
 
 
 def members(objects: ObjectReader, collection: int) -> Iterator[int]:

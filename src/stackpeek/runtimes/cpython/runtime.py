@@ -6,13 +6,16 @@ state, and the imported modules.
 
 from collections.abc import Callable
 from contextlib import suppress
+from operator import itemgetter
 from typing import NamedTuple
 
+from stackpeek import _core
 from stackpeek.objects.object_file import ObjectFile
 from stackpeek.runtimes.cpython import dicts
 from stackpeek.runtimes.cpython.objects import ObjectReader, UnreadableError, read_linked_list
 
 _MAX_THREADS = 1 << 17
+_THREADS_PER_CACHE = 64
 MAX_INTERPRETERS = 1 << 12
 _CONDITION_AND_MUTEX_SIZE = 88
 
@@ -184,8 +187,7 @@ class Runtime:
 
     def thread_attribute(self, thread: int, name: str) -> int:
         """Return the address of a private attribute of a threading.Thread, such as `_name`."""
-        prefix = "_Thread__" if self.layout.str_state is None else "_"
-        return dicts.attribute(self.objects, thread, prefix + name)
+        return _thread_attribute(self.objects, thread, name)
 
     def active_threads(self) -> dict[int, int]:
         """Return the address of each threading.Thread of the main interpreter, by `ident`."""
@@ -203,11 +205,20 @@ class Runtime:
 
     def thread_names(self) -> dict[int, str]:
         """Return the name of each threading.Thread of the main interpreter, by `ident`."""
-        names = {}
-        for ident, thread in self.active_threads().items():
+        memory = _core.PageCache(self.objects.read)
+        objects, names = self.objects.with_memory(memory.read), {}
+        by_address = sorted(self.active_threads().items(), key=itemgetter(1))
+        for number, (ident, thread) in enumerate(by_address):
+            if number % _THREADS_PER_CACHE == 0:  # the target runs on, and reuses memory
+                memory.clear()
             with suppress(UnreadableError):
-                names[ident] = self.objects.name(self.thread_attribute(thread, "name"))
+                names[ident] = objects.name(_thread_attribute(objects, thread, "name"))
         return names
+
+
+def _thread_attribute(objects: ObjectReader, thread: int, name: str) -> int:
+    prefix = "_Thread__" if objects.layout.str_state is None else "_"
+    return dicts.attribute(objects, thread, prefix + name)
 
 
 def _readable_items(objects: ObjectReader, dictionary: int) -> dicts.Items:
