@@ -7,7 +7,6 @@ A window's name has all that is needed to select or expire it, and must never ch
 These are the start, the length, the host, and a hash of the targets.
 """
 
-import hashlib
 import os
 import re
 import time
@@ -47,6 +46,8 @@ class WindowDirectory:
         """Create the directory. `targets` is a text that is the same in each run for these."""
         self._keep = keep
         host = re.sub(r"[^\w.-]", "_", os.uname().nodename, flags=re.ASCII)
+        import hashlib  # it loads OpenSSL, which reading windows does not need
+
         self._series = f"{host}-{hashlib.sha256(os.fsencode(targets)).hexdigest()[:8]}"
         try:
             os.makedirs(path, exist_ok=True)
