@@ -193,6 +193,7 @@ def test_root_without_any_of_the_binaries_gets_a_warning(directory, crasher, sta
     (warning,) = tool.core(core, "--root", empty)["warnings"]
     assert "is under --root" in warning
     assert tool.core(core, "--root", "/")["warnings"] == []
+    assert "--root" not in str(tool.core(core, "--root", "/", "--no-native")["warnings"])
 
 
 def test_damage_anywhere_gives_an_answer_or_a_clear_error(directory, python_core):

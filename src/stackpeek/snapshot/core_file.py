@@ -125,7 +125,9 @@ def dump_core(
         ns_pid=capturer.ns_tids.get(space.pid, space.pid),
         time=format_timestamp(core.mtime),
         command=tuple(core.notes.arguments.split()),
-        warnings=tuple(dict.fromkeys([*_list_warnings(core, result, missing, root), *warnings])),
+        warnings=tuple(
+            dict.fromkeys([*_list_warnings(core, space, result, missing, root), *warnings])
+        ),
         core=path,
         crash=crash,
     )
@@ -137,7 +139,7 @@ def _absolute_only(path: str) -> str:
 
 
 def _list_warnings(
-    core: CoreFile, result: Process, missing: list[str], root: Root | None
+    core: CoreFile, space: CoreSpace, result: Process, missing: list[str], root: Root | None
 ) -> list[str]:
     """Return a warning for each reason why the stacks may be incomplete or misnamed."""
     warnings = []
@@ -166,7 +168,7 @@ def _list_warnings(
             f"{len(missing)} of the files that {core.path} needs {verb} "
             f"missing or from a different build. {remedy}"
         )
-    elif root and {module.route for module in result.modules} <= {"host", "memory"}:
+    elif root and {file.origin.route for file, _ in space.loads()} - {"memory"} == {"host"}:
         warnings.append(
             f"none of the binaries that {core.path} needs is under --root, so equal files on the "
             "host were used. For source lines, check that --root is the image's top directory."
