@@ -35,7 +35,7 @@ def test_the_status_is_the_commands(script, status):
 
 def test_arguments_reach_the_command_unchanged(capfdbinary):
     arguments = [b"\xff", "", "--", "two words", Path("/a/path")]
-    assert stackpeek.run(["printf", "%s|", *arguments]) == 0
+    assert stackpeek.run(iter(["printf", "%s|", *arguments])) == 0
     assert capfdbinary.readouterr().out == b"".join(os.fsencode(a) + b"|" for a in arguments)
 
 

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from stackpeek.api.options import PathName, checked_stuck_seconds
 from stackpeek.api.supervisor.protocol import DEFAULT_SECONDS
@@ -27,7 +27,7 @@ os._exit(front.run_command(command, options))
 
 
 def run(
-    command: Sequence[PathName],
+    command: Iterable[PathName],
     *,
     when_stuck: float = DEFAULT_SECONDS,
     kill: bool = False,
@@ -40,8 +40,8 @@ def run(
     the command and its descendants are then ended, and the status is 124. As in `subprocess`, the
     status is negative if a signal ended the command.
     """
-    is_list = bool(command) and not isinstance(command, _PATH_TYPES)
-    if not (is_list and all(isinstance(argument, _PATH_TYPES) for argument in command)):
+    given = [] if isinstance(command, _PATH_TYPES) else list(command)
+    if not (given and all(isinstance(argument, _PATH_TYPES) for argument in given)):
         raise ValueError(f"command must be a list of strings or paths, not {command!r}")
     seconds = checked_stuck_seconds("when_stuck", when_stuck)
     if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
@@ -50,7 +50,7 @@ def run(
             "Set that signal to SIG_DFL first."
         )
     directory = "" if output is None else os.fsdecode(output)
-    arguments = list(map(os.fsdecode, command))
+    arguments = list(map(os.fsdecode, given))
     supervisor = python_command(_MAIN, seconds, bool(kill), directory, len(arguments), *arguments)
     if supervisor is None:
         raise UnsupportedError(
