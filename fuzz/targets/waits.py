@@ -53,7 +53,7 @@ def read(memory: Memory, build: int, address: int, asyncio: bytes, *futexes: int
         activity._frame_states(frames)
         list(activity._loop_counters(stacks.heap, frames))
         for values in frames[-1:]:
-            list(activity._reachable_values(stacks.heap, values))
+            list(activity._referenced_values(stacks.heap, values))
     for task in raw_tasks:
         activity._read_task(stacks, task)
     threads, tasks = add_python_waits(stacks, threads, raw_tasks, _OPTIONS)

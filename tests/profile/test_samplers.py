@@ -362,7 +362,7 @@ def test_writes_that_a_stop_cannot_harm_cost_no_samples(start, mode, size):
 def test_long_blocking_writes_are_protected_and_the_note_says_so(start):
     target = start(sys.executable, "-c", SENDER, "blocking", str(1 << 22))
     result = tool.run("record", target.pid, "--sampler", "ptrace", "-d", "1", "-o", "/dev/null")
-    assert "samples have no native frames, because a stop could" in result.stderr
+    assert "samples have no native frames, because a ptrace stop could" in result.stderr
     assert int(target.ask()) <= 1
 
 
