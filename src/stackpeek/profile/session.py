@@ -28,7 +28,10 @@ if TYPE_CHECKING:
     from stackpeek.profile.bpf.sampler import BpfSampler
     from stackpeek.profile.ptrace.sampler import BlockedThreadSampler, PtraceSampler
 
-_MAX_BATCH_BYTES = 4 << 20
+# Each batch reads the symbols and names its stacks again, so larger ones take less CPU time in all.
+# Continuous profiles and traces have no end, and keep their peak of memory low instead.
+_MAX_BATCH_BYTES = 32 << 20
+_MAX_ENDLESS_BATCH_BYTES = 4 << 20
 _MAX_ENDED_PROGRAMS = 200
 
 
@@ -83,6 +86,8 @@ class SamplingSession:
         self._command_line = () if is_trace else members.command_line(scope)
         self._children = None if is_trace else UnsampledChildren(scope)
         self._earlier_samples = 0
+        is_endless = settings.is_continuous or is_trace
+        self._max_batch_bytes = _MAX_ENDLESS_BATCH_BYTES if is_endless else _MAX_BATCH_BYTES
         self._batch_context = BatchContext(settings, context, self._kernel, start, is_trace)
         self._batch = self._create_batch()
 
@@ -242,7 +247,7 @@ class SamplingSession:
         programs = self._programs
         running = len(programs.current.keys() & programs.by_pid.keys())
         return (
-            self._aggregator.footprint() > _MAX_BATCH_BYTES
+            self._aggregator.footprint() > self._max_batch_bytes
             or len(programs.code.programs) - running > _MAX_ENDED_PROGRAMS
         )
 

@@ -15,7 +15,7 @@ from stackpeek.profile.ptrace.polling import PolledProcess
 from stackpeek.profile.ptrace.threads import ThreadSampler
 from stackpeek.profile.ptrace.timer import SamplingTimer
 
-_MAPS_REFRESH_INTERVAL = 0.25
+_MAPS_REFRESH_INTERVAL = 1.0  # a sample in new or changed code has the map reread at once
 _MAX_SCAN_TIME_FRACTION = 0.05
 
 
